@@ -1,0 +1,1 @@
+"""Trees, forests and boosting with one model on CPU and GPU."""

@@ -1,0 +1,1 @@
+"""From a user's table to arrays, and from arrays to bins."""

@@ -1,0 +1,1 @@
+"""Bagging, AdaBoost and gradient boosting, on the Array API."""

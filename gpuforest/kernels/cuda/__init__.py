@@ -1,0 +1,1 @@
+"""Kernels for NVIDIA GPUs, written in Python through `cupyx.jit`."""

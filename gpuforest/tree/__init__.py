@@ -1,0 +1,1 @@
+"""The one grower, pruning, and the flat-array model, on the Array API."""
