@@ -16,7 +16,7 @@ import cupy
 import numpy as np
 from cupy._sorting.search import _where_ufunc
 from cupyx import jit
-from cupyx.jit import _compile, _cuda_types
+from cupyx.jit import _compile, _cuda_types, _interface
 
 from gpuforest.formulas import primitives
 from gpuforest.formulas.primitives import Value
@@ -37,8 +37,8 @@ class Source(NamedTuple):
 
 
 def _binary_exponent(value: Value) -> Value:
-    guess = min(np.int64(cupy.rint(cupy.log2(value))), 1023)
-    return guess - np.int64(cupy.ldexp(1.0, np.int32(guess)) > value)
+    guess = cupy.rint(cupy.log2(value))
+    return guess - np.float64(cupy.ldexp(1.0, np.int32(guess)) > value)
 
 
 def _power_of_two(exponent: Value) -> Value:
@@ -54,6 +54,7 @@ _SUBSTITUTES: dict[Any, Any] = {
     primitives.real: np.float64,
     primitives.integer: np.int64,
     primitives.nearest: cupy.rint,
+    primitives.square_root: cupy.sqrt,
     primitives.power_of_two: _power_of_two,
     primitives.binary_exponent: _binary_exponent,
     primitives.anywhere: _anywhere,
@@ -66,7 +67,8 @@ def _device_function(function: Function) -> Any:
     function = _SUBSTITUTES.get(function, function)
     if not is_plain_function(function):
         return function
-    return jit.rawkernel(mode="numpy", device=True)(_link(function))
+    # What `jit.rawkernel` makes, without its warning that it is experimental.
+    return _interface._JitRawKernel(_link(function), "numpy", True)
 
 
 def _link(function: Any) -> Function:
