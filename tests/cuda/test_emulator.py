@@ -24,7 +24,7 @@ require_emulator()
 import cupy  # noqa: E402
 from cupyx import jit  # noqa: E402
 
-from gpuforest.kernels.cuda.compiler import over_items  # noqa: E402
+from gpuforest.kernels.cuda.compiler import Source, over_items  # noqa: E402
 
 ALL_LANES = 0xFFFFFFFF
 
@@ -272,7 +272,7 @@ def test_unwritten_global_memory(runtime, dtype):
     source = xp.empty_like(runtime.upload(target))
     source[:3] = 0xAB  # The poison's own value is as good as any.
     runtime.launch(copy, 1, 32, [source[:3], source[3:6]])
-    with pytest.raises(KernelError, match="copy: read of unwritten memory: item [67]"):
+    with pytest.raises(KernelError, match=r"copy: read of unwritten memory: item [67]"):
         run(runtime, copy, 1, 32, source, target)
     for read in xp.max, to_host, runtime.download, lambda array: array[7]:
         with pytest.raises(KernelError, match="read of unwritten memory"):
@@ -329,7 +329,7 @@ def test_shuffles(runtime, dtype):
 def arithmetic(item, whole, divisor, real, scale, output):
     output[item, 0] = whole[item] // divisor
     output[item, 1] = whole[item] % divisor
-    output[item, 2] = min(whole[item], 3) + max(real[item], scale)
+    output[item, 2] = min(whole[item] ** 2, 3) + max(real[item], scale)
     output[item, 3] = cupy.absolute(whole[item]) + cupy.sqrt(cupy.absolute(real[item]))
     output[item, 4] = where(cupy.isnan(real[item]), np.inf, nearest(real[item]))
     output[item, 5] = binary_exponent(3.0 * power_of_two(whole[item]))
@@ -342,7 +342,7 @@ def test_arithmetic_matches_numpy(runtime):
     expected = [
         whole // -7,
         whole % -7,
-        np.minimum(whole, 3) + np.maximum(real, 0.1),
+        np.minimum(whole**2, 3) + np.maximum(real, 0.1),
         abs(whole) + np.sqrt(abs(real)),
         np.where(np.isnan(real), np.inf, np.rint(real)),
         whole + 1,
@@ -464,6 +464,18 @@ def test_compiling_for_a_gpu(architecture):
     fusing = tuple(option for option in source.options if "fmad" not in option)
     fused = compile_for_gpu(source._replace(options=fusing), architecture)
     assert fused.has_fused_multiply_add
+
+
+def test_spills_are_reported():
+    loads = "".join(f"double x{n} = values[{n}];" for n in range(64))
+    stores = "".join(f"values[{n}] = x{63 - n};" for n in range(64))
+    code = (
+        'extern "C" __global__ __launch_bounds__(1024) void crowded('
+        f"volatile double* values) {{ {loads} {stores} }}"
+    )
+    compiled = compile_for_gpu(Source("crowded", code, ()), "sm_75")
+    assert compiled.spill_bytes > 0
+    assert compiled.stack_bytes > 0
 
 
 def test_missing_compiler_skips_for_a_user_and_fails_in_ci(monkeypatch):

@@ -98,6 +98,7 @@ def build(kernel, signature, threads):
     code = SHARED.sub(declare_shared, code)
     code = re.sub(rf"({TYPE})\*", r"Pointer<\1>", code)
     code = re.sub(r"\{ [\w ]+ &(_tmp_\d+) =", r"{ auto&& \1 =", code)
+    code = re.sub(r"(?<!T )\b(integral_power)\(", r"BY_VALUE(\1)(", code)
     code = re.sub(r"asm \(.*%%laneid.*", "ret = threadIdx.x % 32;", code)
     code = code.replace("return;", "{ has_returned = true; return; }")
     code = _mark_calls(code).replace('extern "C"', "static")

@@ -29,6 +29,8 @@ template <class T> struct Reference {
 
 template <class T> T value_of(T value) { return value; }
 template <class T> T value_of(Reference<T> item) { return item; }
+// Calls a template of CuPy's that needs two arguments of one type.
+#define BY_VALUE(name) [](auto a, auto b) { return name(value_of(a), value_of(b)); }
 
 inline void check_index(const Operand* array, int64 index, int axis, int64 length) {
   if (uint64(index) >= uint64(length)) out_of_bounds(array, index, axis, length);
@@ -172,9 +174,11 @@ inline void syncwarp(int site, unsigned mask = ~0u) {
 
 #define UNARY(name)                                            \
   inline double name(double x) { return __builtin_##name(x); } \
+  inline float name##f(float x) { return __builtin_##name##f(x); } \
   inline float name(float x) { return __builtin_##name##f(x); }
 #define BINARY(name, Double, Float)                                         \
   inline double name(double x, Double y) { return __builtin_##name(x, y); } \
+  inline float name##f(float x, Float y) { return __builtin_##name##f(x, y); } \
   inline float name(float x, Float y) { return __builtin_##name##f(x, y); }
 #define PREDICATE(name) \
   template <class T> bool name(T x) { return __builtin_##name(value_of(x)); }

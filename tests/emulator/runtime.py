@@ -60,7 +60,7 @@ def _parameter(kernel, name, value):
 
 
 def _place_arrays(placed):
-    """Describe (operand, NumPy array) pairs, and give the race detector's cell count."""
+    """Describe (operand, NumPy array) pairs, and count the race detector's cells."""
     groups = {}
     for operand, data in placed:
         operand.data, operand.bytes = address_of(data), data.nbytes
