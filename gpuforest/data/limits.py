@@ -1,0 +1,32 @@
+"""The largest inputs that are accepted."""
+
+MAX_ROWS = 2**31 - 1
+MAX_FEATURES = 1_000_000
+MAX_CLASSES = 10_000
+MAX_LEVELS = 1_000_000
+
+
+def check_limit(count: int, limit: int, subject: str, unit: str) -> None:
+    """Refuse a `subject` that has more of `unit` than `limit`."""
+    if count > limit:
+        raise ValueError(f"{subject} has {count:,} {unit}; the limit is {limit:,}.")
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    """Refuse an X that is not a table, or is empty or too large.
+
+    scikit-learn's estimator checks look for some of these phrases.
+    """
+    if len(shape) != 2:
+        raise ValueError(
+            f"Expected 2D array, got {len(shape)}D array of shape {shape} as X. "
+            "Reshape your data to (rows, features): X.reshape(-1, 1) for one "
+            "feature, X.reshape(1, -1) for one row."
+        )
+    if 0 in shape:
+        unit = "sample" if shape[0] == 0 else "feature"
+        raise ValueError(
+            f"X has 0 {unit}(s) (shape={shape}) while a minimum of 1 is required."
+        )
+    check_limit(shape[0], MAX_ROWS, "X", "rows")
+    check_limit(shape[1], MAX_FEATURES, "X", "features")
