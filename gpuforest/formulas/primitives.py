@@ -47,22 +47,25 @@ def nearest(value: Value) -> Value:
     return namespace_of(value).round(value)
 
 
+def square_root(value: Value) -> Value:
+    return namespace_of(value).sqrt(value)
+
+
 def power_of_two(exponent: Value) -> Value:
-    """Give 2.0 ** exponent, for an int64 from -1022 to 1023."""
+    """Give 2.0 ** exponent, for a whole float64 from -1022 to 1023."""
     xp = namespace_of(exponent)
-    # A library's pow may be a bit off. Squaring is exact on any device.
-    result = xp.ones_like(exponent, dtype=xp.float64)
-    size = xp.abs(exponent)
+    # A library's pow may be a bit off. These products are exact on any device.
+    result = xp.ones_like(exponent)
+    size = integer(xp.abs(exponent))
     for bit in range(10):
         result = result * where((size >> bit) & 1 == 1, 2.0 ** (1 << bit), 1.0)
-    return xp.where(exponent < 0, 1.0 / result, result)
+    return xp.where(exponent < 0.0, 1.0 / result, result)
 
 
 def binary_exponent(value: Value) -> Value:
-    """Give floor(log2(value)) as an int64, for a float64 of at least 2 ** -1022."""
-    guess = integer(nearest(namespace_of(value).log2(value)))
-    guess = where(guess > 1023, 1023, guess)
-    return guess - integer(power_of_two(guess) > value)
+    """Give floor(log2(value)) as a float64, for 2 ** -1022 <= value <= 2 ** 1023."""
+    guess = nearest(namespace_of(value).log2(value))
+    return guess - real(power_of_two(guess) > value)
 
 
 def anywhere(condition: Value) -> bool:
@@ -76,5 +79,5 @@ def anywhere(condition: Value) -> bool:
 
 
 def add_at(array: Value, index: Value, amount: Value) -> None:
-    """Add to an entry of a flat integer array, though other items add to it too."""
+    """Add a whole number to an entry of an array, though other items add to it too."""
     array.add_at(index, amount)

@@ -3,6 +3,8 @@
 from types import FunctionType
 from typing import Any
 
+from gpuforest.formulas import primitives
+
 
 def references(function: Any) -> dict[str, Any]:
     """Give the globals and closure variables that a function names."""
@@ -18,3 +20,15 @@ def references(function: Any) -> dict[str, Any]:
 
 def is_plain_function(value: Any) -> bool:
     return isinstance(value, FunctionType)
+
+
+def reachable(function: Any) -> list[Any]:
+    """Give a function and all the plain ones that it calls, short of the primitives'."""
+    found = [function]
+    for caller in found:
+        if caller.__module__ != primitives.__name__:
+            callees = filter(is_plain_function, references(caller).values())
+            found += [
+                callee for callee in dict.fromkeys(callees) if callee not in found
+            ]
+    return found

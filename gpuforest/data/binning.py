@@ -1,0 +1,144 @@
+"""From a table of numbers to one byte per cell."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.arrays import Array, to_host
+from gpuforest.data.survey import survey
+from gpuforest.data.table import Table
+from gpuforest.formulas.layout import BINS
+from gpuforest.formulas.primitives import Value
+from gpuforest.formulas.routing import MAX_COLUMNS
+from gpuforest.kernels.base import Kernels
+
+# A feature with more levels than bins spans several columns, by falling frequency.
+# Each keeps two bins for the levels before and after its own.
+LEVELS_PER_COLUMN = BINS - 3
+MAX_SPAN = 16  # Rarer levels than these columns hold all share a bin.
+
+
+@dataclass(frozen=True, eq=False)
+class Binning:
+    """How features become columns of bins. Host arrays, with a row for each column.
+
+    Bin 0 is for missing values. Any other value's bin is one more than the number of
+    edges below it. A categorical feature's values are its levels' codes.
+    """
+
+    n_features: int
+    sources: Array  # int32: the feature that the column bins
+    is_category: Array  # bool
+    edges: Array  # (columns, 256) float64, rising; unused ones are infinity
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.sources)
+
+    @property
+    def row_bytes(self) -> int:
+        """A row of bins is padded, so that a GPU can read it in 8-byte words."""
+        return -(-self.n_columns // 8) * 8
+
+    @cached_property
+    def bin_counts(self) -> Array:
+        """Bins in use, with the missing one."""
+        return np.count_nonzero(self.edges < np.inf, axis=1) + 2
+
+    def including(self, other: "Binning") -> tuple["Binning", int]:
+        """Give a binning with this one's columns and the other's, and where those are."""
+        mine = (self.sources, self.is_category, self.edges)
+        theirs = (other.sources, other.is_category, other.edges)
+        pairs = list(zip(mine, theirs, strict=True))
+        if all(np.array_equal(old[-len(new) :], new) for old, new in pairs):
+            return self, self.n_columns - other.n_columns
+        _check_columns(self.n_columns + other.n_columns)
+        return Binning(self.n_features, *map(np.concatenate, pairs)), self.n_columns
+
+
+class Binned(NamedTuple):
+    """Training data on the device."""
+
+    binning: Binning
+    bins: Array  # (rows, binning.row_bytes) uint8
+    by_column: Array  # (columns, rows) uint8
+    centres: Array  # (columns, 256) float64: a typical value of each bin
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.bins.shape[0])
+
+
+def _check_columns(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise ValueError(
+            f"The model would need {columns:,} columns of bins; the limit is "
+            f"{MAX_COLUMNS:,}."
+        )
+
+
+def _level_edges(levels: int, part: int) -> Array:
+    first, last = 1, levels - 1
+    if levels >= BINS:
+        first = max(1, part * LEVELS_PER_COLUMN)
+        last = min(last, (part + 1) * LEVELS_PER_COLUMN)
+    edges = np.full(BINS, np.inf)
+    edges[: last + 1 - first] = np.arange(first, last + 1) - 0.5
+    return edges
+
+
+def _transpose_row(row: Value, bins: Value, by_column: Value) -> None:
+    for column in range(by_column.shape[0]):
+        by_column[column, row] = bins[row, column]
+
+
+def bin_table(
+    kernels: Kernels,
+    table: Table,
+    level_counts: Array,
+    weights: Array | None = None,
+    max_bins: int = BINS - 1,
+    extra: Sequence[Table] = (),
+) -> Binned:
+    """Learn bins from a table's rows of positive weight, and bin all its rows.
+
+    `level_counts` is 0 for a numeric feature. Rows of the `extra` tables are binned
+    too, and follow the table's own. Only the bins need to fit on the device.
+    """
+    spans = np.minimum(-(-level_counts // LEVELS_PER_COLUMN), MAX_SPAN)
+    spans[level_counts < BINS] = 1
+    sources = np.repeat(np.arange(table.n_features, dtype=np.int32), spans)
+    _check_columns(len(sources))
+    rows = table.n_rows + sum(other.n_rows for other in extra)
+    kernels.require(
+        (2 * rows + 32 * BINS) * (len(sources) + 4),
+        f"Binning {rows:,} rows of {table.n_features:,} features",
+    )
+
+    edges = np.empty((len(sources), BINS))
+    centres = np.tile(np.arange(float(BINS)), (len(sources), 1))
+    is_category = level_counts[sources] > 0
+    if not is_category.all():
+        cuts = survey(kernels, table, sources[~is_category], weights, max_bins)
+        edges[~is_category] = to_host(cuts.edges)
+        centres[~is_category] = to_host(cuts.centres)
+    firsts = np.cumsum(spans) - spans
+    for column in np.flatnonzero(is_category):
+        feature = sources[column]
+        edges[column] = _level_edges(level_counts[feature], column - firsts[feature])
+    binning = Binning(table.n_features, sources, is_category, edges)
+
+    bins = kernels.zeros((rows, binning.row_bytes), kernels.xp.uint8)
+    rule = (kernels.asarray(sources), kernels.asarray(edges))
+    done = 0
+    for part in (table, *extra):
+        for _, block in part.blocks(kernels.block_cells):
+            target = bins[done : done + block.shape[0], :]
+            kernels.assign_bins(kernels.asarray(block), *rule, target)
+            done += block.shape[0]
+    by_column = kernels.empty((len(sources), rows), kernels.xp.uint8)
+    kernels.each(_transpose_row, rows, bins, by_column)
+    return Binned(binning, bins, by_column, kernels.asarray(centres))

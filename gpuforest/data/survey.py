@@ -1,0 +1,145 @@
+"""Cuts from a sample of rows, mended with the rare values that the sample missed."""
+
+import numpy as np
+
+from gpuforest.arrays import Array, to_host
+from gpuforest.data.cuts import GREATEST, HALF_RANGE, LEAST, Cuts, find_cuts
+from gpuforest.data.table import Table
+from gpuforest.formulas import random
+from gpuforest.formulas.fixed_point import scale_for, whole_weight
+from gpuforest.formulas.primitives import Value, anywhere, real, where
+from gpuforest.formulas.routing import find_bin
+from gpuforest.kernels.base import Kernels
+
+SAMPLE_ROWS = 1 << 15  # 128 for each bin.
+_LEAST_SAMPLE_ROWS = 1 << 11
+_SAMPLE_CELLS = 1 << 26  # Very wide tables give up rows, down to the least.
+_STRAYS_PER_COLUMN = 1 << 10
+
+
+def _sample_rows(
+    kernels: Kernels, table: Table, weights: Array | None
+) -> tuple[Array, bool]:
+    """Pick a row from each of many equal runs. Also tell whether that is all rows."""
+    xp = kernels.xp
+    active = None if weights is None else xp.nonzero(weights > 0.0)[0]
+    count = table.n_rows if active is None else active.shape[0]
+    size = max(_SAMPLE_CELLS // table.n_features, _LEAST_SAMPLE_ROWS)
+    size = min(count, size, SAMPLE_ROWS)
+    bounds = np.arange(size + 1) * count // size
+    picks = bounds[:-1] + random.derive(0, np.arange(size)) % np.diff(bounds)
+    if active is not None:
+        picks = to_host(xp.take(active, kernels.asarray(picks)))
+    return picks, size == count
+
+
+def _cut_columns(
+    kernels: Kernels, sample: Array, weights: Array | None, max_bins: int
+) -> Cuts:
+    """Cut a (columns, rows) sample, a few columns at a time."""
+    columns, rows = sample.shape
+    width = max(
+        1, min(kernels.block_cells // (16 * rows), -(-columns // kernels.threads))
+    )
+
+    def cut(own_kernels: Kernels, start: int) -> Cuts:
+        part = own_kernels.asarray(sample[start : min(start + width, columns), :])
+        return find_cuts(own_kernels, part, weights, max_bins)
+
+    parts = kernels.map(cut, range(0, columns, width))
+    return Cuts(*(kernels.xp.concat(field) for field in zip(*parts, strict=True)))
+
+
+def _mark_stray(
+    row: Value,
+    column: Value,
+    block: Value,
+    features: Value,
+    edges: Value,
+    centres: Value,
+    is_exact: Value,
+    extents: Value,
+    is_stray: Value,
+) -> None:
+    """Mark a value that is new to a column of few values, or far outside any other."""
+    value = real(block[row, features[column]])
+    margin = extents[column, HALF_RANGE]
+    is_new = (value < extents[column, LEAST] - margin) | (
+        value > extents[column, GREATEST] + margin
+    )
+    if anywhere(is_exact[column]):
+        differs = value != centres[column, find_bin(value, edges, column)]
+        is_new = where(is_exact[column], differs & (value == value), is_new)
+    is_stray[row, column] = is_new
+
+
+def _find_strays(
+    kernels: Kernels, table: Table, features: Array, weights: Array | None, cuts: Cuts
+) -> tuple[Array, Array]:
+    """Give the column and value of each stray in a row of positive weight."""
+    xp = kernels.xp
+    on_device = kernels.asarray(features)
+    columns, values = [], []
+    for start, block in table.blocks(kernels.block_cells):
+        block = kernels.asarray(block)
+        is_stray = kernels.empty((block.shape[0], len(features)), xp.bool)
+        kernels.each(_mark_stray, is_stray.shape, block, on_device, *cuts, is_stray)
+        if not xp.any(is_stray):
+            continue
+        cells = xp.nonzero(xp.reshape(is_stray, (-1,)))[0]
+        if weights is not None:
+            cells = cells[xp.take(weights, start + cells // len(features)) > 0.0]
+        row, column = np.divmod(to_host(cells), len(features))
+        cells = kernels.asarray(row * table.n_features + features[column])
+        columns.append(column)
+        values.append(to_host(xp.take(xp.reshape(block, (-1,)), cells)))
+    return np.concatenate([np.empty(0, np.int64), *columns]), np.concatenate(
+        [[], *values]
+    )
+
+
+def survey(
+    kernels: Kernels,
+    table: Table,
+    features: Array,
+    weights: Array | None,
+    max_bins: int,
+) -> Cuts:
+    """Cut the table's numeric `features`. Rows of weight zero play no part."""
+    xp = kernels.xp
+    rows, is_complete = _sample_rows(kernels, table, weights)
+    sample = xp.permute_dims(kernels.asarray(table.take(rows)), (1, 0))
+    if len(features) < table.n_features:
+        sample = xp.take(sample, kernels.asarray(features), axis=0)
+    masses = None
+    if weights is not None:
+        masses = xp.take(weights, kernels.asarray(rows))
+        if xp.all(masses == masses[0]):
+            masses = None  # Sorting is several times faster without them.
+        else:
+            scale = scale_for(xp.sum(masses, keepdims=True))
+            masses = whole_weight(masses, scale * 0.5)
+    cuts = _cut_columns(kernels, sample, masses, max_bins)
+    if is_complete:
+        return cuts
+
+    columns, values = _find_strays(kernels, table, features, weights, cuts)
+    if not len(columns):
+        return cuts
+    mended, starts = np.unique(np.sort(columns), return_index=True)
+    groups = np.split(values[np.argsort(columns)], starts[1:])
+    strays = np.full((len(mended), _STRAYS_PER_COLUMN), np.nan)
+    for stray_row, group in zip(strays, groups, strict=True):
+        distinct = np.unique(group)
+        picks = np.linspace(0, len(distinct) - 1, min(len(distinct), len(stray_row)))
+        stray_row[: len(picks)] = distinct[picks.round().astype(int)]
+    sample = xp.astype(xp.take(sample, kernels.asarray(mended), axis=0), xp.float64)
+    sample = xp.concat([sample, kernels.asarray(strays)], axis=1)
+    if masses is not None:
+        masses = xp.concat([masses, kernels.zeros(strays.shape[1]) + xp.min(masses)])
+    again = _cut_columns(kernels, sample, masses, max_bins)
+    order = np.arange(len(features))
+    order[mended] = len(features) + np.arange(len(mended))
+    order = kernels.asarray(order)
+    pairs = zip(cuts, again, strict=True)
+    return Cuts(*(xp.take(xp.concat(pair), order, axis=0) for pair in pairs))

@@ -1,0 +1,151 @@
+"""Discrete AdaBoost, SAMME and AdaBoost.R2.
+
+Row weights are kept as logarithms, so they stay finite however far they spread.
+"""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from gpuforest.arrays import Array, to_host
+from gpuforest.ensembles.bagging import Progress
+from gpuforest.ensembles.sampling import Bags
+from gpuforest.formulas.elementary import HUGE, exp, log
+from gpuforest.formulas.primitives import Value, where
+from gpuforest.kernels.base import Kernels
+from gpuforest.tree.cart import Cart
+from gpuforest.tree.draft import Draft, assemble
+from gpuforest.tree.grower import Grower
+from gpuforest.tree.model import Model
+from gpuforest.tree.sums import exact_sum
+
+RegressionLoss = Literal["linear", "square", "exponential"]
+# An error this close to chance is chance: reweighting makes it so for the last tree.
+_CHANCE_MARGIN = 1e-12
+
+
+class AdaBoosted(NamedTuple):
+    model: Model
+    strengths: Array  # (trees,) each tree's weight in the vote
+    errors: Array  # (trees,) weighted training errors
+
+
+def _store_exp(row: Value, shift: Value, logs: Value, results: Value) -> None:
+    results[row] = where(logs[row] > -HUGE, exp(logs[row] - shift), 0.0)
+
+
+def _store_log(row: Value, values: Value, results: Value) -> None:
+    results[row] = where(values[row] > 0.0, log(values[row]), -2.0 * HUGE)
+
+
+def _logarithms(kernels: Kernels, values: Array) -> Array:
+    """Give logarithms, with a finite stand-in for that of zero."""
+    results = kernels.empty(values.shape[0])
+    kernels.each(_store_log, values.shape[0], values, results)
+    return results
+
+
+def _relative(kernels: Kernels, logs: Array) -> tuple[Array, float]:
+    """Give exp(logs) over their greatest, and the logarithm of their true sum."""
+    largest = float(kernels.xp.max(logs))
+    weights = kernels.empty(logs.shape[0])
+    kernels.each(_store_exp, logs.shape[0], largest, logs, weights)
+    if largest < -HUGE:
+        return weights, -math.inf
+    return weights, largest + math.log(float(exact_sum(kernels, weights)[0]))
+
+
+def _row_losses(
+    kernels: Kernels, cart: Cart, draft: Draft, weights: Array, loss: RegressionLoss
+) -> Array:
+    """Give each row's loss under a tree, from 0 to 1."""
+    xp, targets = kernels.xp, cart.targets[:, 0]
+    leaves = kernels.find_leaves(cart.data.bins, draft.paths(kernels))[0, :]
+    if cart.plan.class_counts:
+        guesses = xp.take(xp.argmax(draft.values, axis=1), leaves)
+        return xp.astype(guesses != targets, xp.float64)
+    distances = xp.abs(xp.take(draft.values[:, 0], leaves) - targets)
+    distances = xp.where(weights > 0.0, distances, 0.0)
+    losses = distances / (float(xp.max(distances)) or 1.0)
+    if loss == "exponential":
+        kernels.each(_store_exp, losses.shape[0], 0.0, -losses, distances)
+        return 1.0 - distances
+    return losses * losses if loss == "square" else losses
+
+
+def adaboost(
+    kernels: Kernels,
+    cart: Cart,
+    rounds: int,
+    learning_rate: float,
+    weights: Array | None = None,
+    tree_weights: Array | None = None,
+    loss: RegressionLoss = "linear",
+    progress: Progress | None = None,
+) -> AdaBoosted:
+    """Boost while trees beat chance. A regression grows them on weighted bootstraps.
+
+    `tree_weights`, such as a tree's class weights, count in growth but not in errors.
+    """
+    rows, plan = cart.data.n_rows, cart.plan
+    classes = plan.class_counts[0] if plan.class_counts else 2
+    logs = kernels.zeros(rows) if weights is None else _logarithms(kernels, weights)
+    grower = Grower(kernels, cart.data, plan, 1, 0, cart.labels)
+    drafts, strengths, errors = [], [], []
+    for number in range(rounds):
+        weights, log_total = _relative(kernels, logs)
+        logs = logs - log_total
+        if plan.class_counts:
+            # Normalised, since a tree's node weights then read as shares.
+            shares = weights / exact_sum(kernels, weights)
+            draft = cart.grow(
+                grower, shares if tree_weights is None else shares * tree_weights
+            )
+        else:
+            counts = Bags(plan.seed, rows, rows, weights=weights).counts(
+                kernels, number, 1
+            )
+            draft = cart.grow(grower, tree_weights, counts)
+        losses = _row_losses(kernels, cart, draft, weights, loss)
+        log_error = _relative(kernels, logs + _logarithms(kernels, losses))[1]
+        error = math.exp(log_error)
+        is_perfect = log_error == -math.inf
+        is_chance = error >= (1.0 - 1.0 / max(classes, 2)) - _CHANCE_MARGIN
+        if is_chance and drafts:
+            break
+        if is_chance and plan.class_counts:
+            raise ValueError(
+                f"AdaBoost's first tree is no better than chance, or worse than random "
+                f"guessing: its weighted error is {error:.4g}. Try a deeper tree."
+            )
+        if is_perfect or is_chance:
+            # A perfect tree must outvote all before it, as its infinite weight would.
+            strength = 1.0 + math.fsum(strengths)
+        else:
+            odds = math.log1p(-error) - log_error + math.log(classes - 1)
+            strength = learning_rate * odds
+        drafts.append(draft)
+        strengths.append(strength)
+        errors.append(error)
+        if progress is not None:
+            progress(1)
+        if is_perfect or is_chance:
+            break
+        logs = logs + strength * losses
+    trees = assemble(kernels, drafts).moved(to_host)
+    model = Model(cart.data.binning, trees, np.zeros(plan.channels))
+    return AdaBoosted(model, np.array(strengths), np.array(errors))
+
+
+def weighted_median(kernels: Kernels, predictions: Array, strengths: Array) -> Array:
+    """Give AdaBoost.R2's prediction from (rows, trees) values and host strengths."""
+    xp = kernels.xp
+    # Whole numbers, so that a running sum is exact on any device.
+    whole = kernels.asarray(np.round(strengths / strengths.sum() * 2.0**50))
+    order = xp.argsort(predictions, axis=1, stable=False)
+    sorted_strengths = xp.reshape(xp.take(whole, xp.reshape(order, (-1,))), order.shape)
+    running = xp.cumulative_sum(sorted_strengths, axis=1)
+    before = xp.count_nonzero(running < 0.5 * running[:, -1:], axis=1, keepdims=True)
+    middle = xp.take_along_axis(order, before, axis=1)
+    return xp.take_along_axis(predictions, middle, axis=1)[:, 0]

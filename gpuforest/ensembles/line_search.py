@@ -1,0 +1,47 @@
+"""Leaf values that minimise the loss itself, after a tree is grown on its slopes."""
+
+from gpuforest.arrays import Array
+from gpuforest.ensembles.losses import Loss
+from gpuforest.formulas.elementary import TINY
+from gpuforest.formulas.layout import TREE
+from gpuforest.kernels.base import Kernels
+from gpuforest.tree.draft import NODE_WEIGHT, Draft
+from gpuforest.tree.sums import Quantiles, leaf_sums
+
+
+def newton_steps(
+    kernels: Kernels, draft: Draft, leaves: Array, curvatures: Array
+) -> Array:
+    """Give each leaf's residual over its curvature, from its mean residual."""
+    xp, classes = kernels.xp, leaves.shape[0]
+    residuals = draft.values[:, 0] * draft.measures[:, NODE_WEIGHT]
+    sums = leaf_sums(kernels, curvatures, leaves, draft.links[:, TREE])
+    steps = residuals / xp.where(sums > 0.0, sums, float("inf"))
+    # Friedman's factor allows for the softmax's one redundant degree of freedom.
+    return steps * ((classes - 1) / classes) if classes > 1 else steps
+
+
+def robust_steps(
+    kernels: Kernels,
+    loss: Loss,
+    draft: Draft,
+    leaves: Array,
+    residuals: Array,
+    whole_weights: Array,
+    delta: Array,
+) -> Array:
+    """Give each leaf's quantile, or for Huber's loss one step from its median."""
+    xp, size = kernels.xp, draft.links.shape[0]
+    share = loss.quantile if loss.line_search == "quantile" else 0.5
+    steps = Quantiles(kernels, residuals, whole_weights).by_group(
+        leaves[0, :], size, share
+    )
+    if loss.line_search == "huber":
+        excess = residuals - xp.take(steps, leaves[0, :])
+        pulls = xp.minimum(xp.maximum(excess, -delta), delta) * whole_weights
+        pull, weight = (
+            leaf_sums(kernels, amounts[None, :], leaves, draft.links[:, TREE])
+            for amounts in (pulls, whole_weights)
+        )
+        steps = steps + pull / xp.maximum(weight, TINY)
+    return steps

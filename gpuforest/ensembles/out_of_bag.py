@@ -1,0 +1,102 @@
+"""Predictions of each training row by the trees that did not see it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.arrays import Array, to_host
+from gpuforest.data.table import Table
+from gpuforest.ensembles.sampling import Bags
+from gpuforest.formulas.elementary import maximum
+from gpuforest.formulas.primitives import Value, anywhere, real, where
+from gpuforest.kernels.base import Kernels
+from gpuforest.tree.model import Model
+
+
+class OutOfBag(NamedTuple):
+    predictions: Array  # (rows, value channels) on the device; NaN if never left out
+    curve: Array  # (trees,) on the host: the error of the rows left out so far
+    unseen: int  # Rows that no tree left out.
+
+
+def _tally_row(
+    row: Value,
+    output: Value,
+    first: Value,
+    stop: Value,
+    is_classification: Value,
+    targets: Value,
+    counts: Value,
+    roots: Value,
+    leaves: Value,
+    values: Value,
+    totals: Value,
+    tallies: Value,
+    errors: Value,
+    is_scored: Value,
+) -> None:
+    """Add a batch's trees to one output of a row, noting its error after each."""
+    target = targets[row, output]
+    tally = tallies[row, output]
+    error = 0.0 * tally
+    for tree in range(leaves.shape[0]):
+        is_out = counts[tree, row] == 0
+        if anywhere(is_out):
+            leaf = roots[tree] + leaves[tree, row]
+            for channel in range(first, stop):
+                totals[row, channel] += where(is_out, values[leaf, channel], 0.0)
+            tally = tally + real(is_out)
+        best = totals[row, first]
+        guess = best / maximum(tally, 1.0)
+        if is_classification:
+            guess = 0.0 * best
+            for channel in range(first + 1, stop):
+                guess = where(totals[row, channel] > best, real(channel - first), guess)
+                best = maximum(totals[row, channel], best)
+            error = real(guess != target)
+        else:
+            error = (guess - target) * (guess - target)
+        errors[tree, row] = where(tally > 0.0, error, 0.0)
+        is_scored[tree, row] = tally > 0.0
+    tallies[row, output] = tally
+
+
+def out_of_bag(
+    kernels: Kernels,
+    model: Model,
+    table: Table,
+    bags: Bags,
+    targets: Array,
+    class_counts: tuple[int, ...] = (),
+) -> OutOfBag:
+    """The curve's error is the mean squared error, or the misclassification rate."""
+    xp, rows, trees = kernels.xp, table.n_rows, model.trees.n_trees
+    resident, bags = model.resident(kernels), bags.on(kernels)
+    bins = model.bins(kernels, table)
+    targets = kernels.asarray(xp.astype(targets, xp.float64))
+    widths = class_counts or (1,) * targets.shape[1]
+    bounds = np.cumsum((0, *widths)).tolist()
+    totals, tallies = kernels.zeros((rows, bounds[-1])), kernels.zeros(targets.shape)
+    size = max(1, min(kernels.batch_rows, kernels.free_bytes() // 64) // rows)
+    error_sums, scored = np.zeros(trees), np.zeros(trees)
+    for start in range(0, trees, size):
+        batch = slice(start, min(start + size, trees))
+        roots = resident.paths.roots[batch]
+        counts = bags.counts(kernels, start, roots.shape[0])
+        leaves = kernels.find_leaves(bins, resident.paths._replace(roots=roots))
+        errors, is_scored = (
+            kernels.empty(leaves.shape),
+            kernels.empty(leaves.shape, xp.bool),
+        )
+        inputs = (targets, counts, roots, leaves, resident.values)
+        for output in range(len(widths)):
+            channels = (output, bounds[output], bounds[output + 1], bool(class_counts))
+            outputs = (totals, tallies, errors, is_scored)
+            kernels.each(_tally_row, rows, *channels, *inputs, *outputs)
+            error_sums[batch] += to_host(xp.sum(errors, axis=1))
+            scored[batch] += to_host(xp.count_nonzero(is_scored, axis=1))
+    curve = np.divide(error_sums, scored, out=np.full(trees, np.nan), where=scored > 0)
+    tally = tallies[:, :1]
+    predictions = totals / xp.where(tally > 0.0, tally, math.nan)
+    return OutOfBag(predictions, curve, rows - int(xp.count_nonzero(tally)))

@@ -1,0 +1,128 @@
+"""Boosting losses of one row, on the scale of the raw prediction.
+
+Each loss has a value, and a slope: the residual (the negative gradient) with the
+curvature. `shape` is the loss's one parameter, where it has any. Terms that depend on
+the target alone are left out.
+"""
+
+from gpuforest.formulas.elementary import (
+    clip,
+    exp,
+    log,
+    magnitude,
+    maximum,
+    minimum,
+    sign,
+)
+from gpuforest.formulas.primitives import Value, where
+
+Slope = tuple[Value, Value]
+
+
+def squared_value(target: Value, raw: Value, shape: Value) -> Value:
+    return 0.5 * (target - raw) * (target - raw)
+
+
+def squared_slope(target: Value, raw: Value, shape: Value) -> Slope:
+    return target - raw, 1.0
+
+
+def absolute_value(target: Value, raw: Value, shape: Value) -> Value:
+    return magnitude(target - raw)
+
+
+def absolute_slope(target: Value, raw: Value, shape: Value) -> Slope:
+    return sign(target - raw), 1.0
+
+
+def quantile_value(target: Value, raw: Value, shape: Value) -> Value:
+    return maximum(shape * (target - raw), (shape - 1.0) * (target - raw))
+
+
+def quantile_slope(target: Value, raw: Value, shape: Value) -> Slope:
+    # A row that is fitted exactly pulls neither way, or ties could stall the fit.
+    return where(target > raw, shape, where(target < raw, shape - 1.0, 0.0)), 1.0
+
+
+def huber_value(target: Value, raw: Value, shape: Value) -> Value:
+    distance = magnitude(target - raw)
+    near = minimum(distance, shape)
+    return near * (distance - 0.5 * near)
+
+
+def huber_slope(target: Value, raw: Value, shape: Value) -> Slope:
+    return clip(target - raw, -shape, shape), 1.0
+
+
+def poisson_value(target: Value, raw: Value, shape: Value) -> Value:
+    return exp(raw) - target * raw
+
+
+def poisson_slope(target: Value, raw: Value, shape: Value) -> Slope:
+    mean = exp(raw)
+    return target - mean, mean
+
+
+def gamma_value(target: Value, raw: Value, shape: Value) -> Value:
+    return raw + target * exp(-raw)
+
+
+def gamma_slope(target: Value, raw: Value, shape: Value) -> Slope:
+    ratio = target * exp(-raw)
+    return ratio - 1.0, ratio
+
+
+def tweedie_value(target: Value, raw: Value, shape: Value) -> Value:
+    """`shape` is the power, strictly between 1 and 2."""
+    pull = target * exp((1.0 - shape) * raw)
+    return exp((2.0 - shape) * raw) / (2.0 - shape) - pull / (1.0 - shape)
+
+
+def tweedie_slope(target: Value, raw: Value, shape: Value) -> Slope:
+    pull = target * exp((1.0 - shape) * raw)
+    push = exp((2.0 - shape) * raw)
+    return pull - push, (2.0 - shape) * push + (shape - 1.0) * pull
+
+
+def logistic(raw: Value) -> tuple[Value, Value]:
+    """Give the probabilities of classes 0 and 1, each to full relative precision."""
+    odds = exp(-magnitude(raw))
+    larger = 1.0 / (1.0 + odds)
+    smaller = odds * larger
+    return where(raw > 0.0, smaller, larger), where(raw > 0.0, larger, smaller)
+
+
+def logistic_value(target: Value, raw: Value, shape: Value) -> Value:
+    return log(1.0 + exp(-magnitude(raw))) + (maximum(raw, 0.0) - target * raw)
+
+
+def logistic_slope(target: Value, raw: Value, shape: Value) -> Slope:
+    negative, positive = logistic(raw)
+    return where(target > 0.5, negative, -positive), negative * positive
+
+
+def exponential_value(target: Value, raw: Value, shape: Value) -> Value:
+    return exp((1.0 - 2.0 * target) * raw)
+
+
+def exponential_slope(target: Value, raw: Value, shape: Value) -> Slope:
+    value = exponential_value(target, raw, shape)
+    return (2.0 * target - 1.0) * value, value
+
+
+def largest_score(raw: Value, row: Value) -> Value:
+    largest = raw[row, 0]
+    for label in range(1, raw.shape[1]):
+        largest = maximum(largest, raw[row, label])
+    return largest
+
+
+def softmax_divisor(raw: Value, row: Value, largest: Value) -> Value:
+    total = 0.0 * largest
+    for label in range(raw.shape[1]):
+        total = total + exp(raw[row, label] - largest)
+    return total
+
+
+def softmax_slope(is_label: Value, probability: Value) -> Slope:
+    return where(is_label, 1.0, 0.0) - probability, probability * (1.0 - probability)

@@ -1,0 +1,90 @@
+"""Which way a row goes."""
+
+from gpuforest.formulas.elementary import HUGE, clip, maximum
+from gpuforest.formulas.layout import CHILD, MISSING_BIN, SPLIT
+from gpuforest.formulas.primitives import Value, anywhere, integer, where
+
+BIN_MASK = 255
+MISSING_LEFT = 1 << 8
+CATEGORY_SPLIT = 1 << 9
+COLUMN_SHIFT = 10
+MAX_COLUMNS = 1 << 21
+NO_SPLIT = MISSING_LEFT | BIN_MASK  # Sends every row left, so a leaf keeps its rows.
+
+
+def pack_split(column: Value, last_bin: Value, missing_left: Value) -> Value:
+    return (column << COLUMN_SHIFT) | where(missing_left, MISSING_LEFT, 0) | last_bin
+
+
+def pack_category_split(column: Value) -> Value:
+    return (column << COLUMN_SHIFT) | CATEGORY_SPLIT
+
+
+def follows_majority(left_count: Value, count: Value) -> Value:
+    """Tell whether a bin that the node never saw goes left."""
+    return left_count > count - left_count
+
+
+def threshold_goes_right(split: Value, code: Value) -> Value:
+    missing_right = (code == MISSING_BIN) & (split & MISSING_LEFT == 0)
+    return (code > split & BIN_MASK) | missing_right
+
+
+def goes_right(split: Value, code: Value, sets: Value, set_row: Value) -> Value:
+    """Route bin `code`. `set_row` is read only where the split is by category."""
+    right = threshold_goes_right(split, code)
+    by_category = split & CATEGORY_SPLIT != 0
+    if anywhere(by_category):
+        byte = integer(sets[where(by_category, set_row, 0), code >> 3])
+        right = where(by_category, (byte >> (code & 7)) & 1 == 0, right)
+    return right
+
+
+def step_down(
+    row: Value, node: Value, bins: Value, links: Value, sets: Value, set_rows: Value
+) -> Value:
+    """Give the child that takes a row, or the node itself if it is a leaf."""
+    split = integer(links[node, SPLIT])
+    child = integer(links[node, CHILD])
+    set_row = node
+    if set_rows.shape[0] > 0:  # Without them, each node has a row of `sets`.
+        set_row = integer(set_rows[node])
+    code = integer(bins[row, split >> COLUMN_SHIFT])
+    return node + child + integer(goes_right(split, code, sets, set_row) & (child > 0))
+
+
+def find_leaf(
+    row: Value, root: Value, bins: Value, links: Value, sets: Value, set_rows: Value
+) -> Value:
+    node = root + 0 * row
+    while anywhere(links[node, CHILD] > 0):
+        node = step_down(row, node, bins, links, sets, set_rows)
+    return node
+
+
+def find_bin(value: Value, edges: Value, column: Value) -> Value:
+    """Give a value's bin: one more than the number of edges below it."""
+    below = 0 * integer(column)
+    for level in range(8):
+        step = 128 >> level
+        below = below + where(edges[column, below + step - 1] < value, step, 0)
+    return where(value == value, below + 1, MISSING_BIN)
+
+
+def cut_between(
+    centres: Value, column: Value, low: Value, high: Value, fraction: Value
+) -> Value:
+    """Give the last left bin of a cut `fraction` of the way from bin `low` to `high`.
+
+    The distance is measured between the bins' values, as an exact splitter would.
+    """
+    start = clip(centres[column, low], -HUGE, HUGE)
+    cut = start + fraction * (clip(centres[column, high], -HUGE, HUGE) - start)
+    last = integer(low)
+    beyond = maximum(integer(high), last + 1)
+    while anywhere(beyond - last > 1):
+        middle = (last + beyond) >> 1
+        is_left = (centres[column, middle] <= cut) | (middle == last)
+        last = where(is_left, middle, last)
+        beyond = where(is_left, beyond, middle)
+    return last

@@ -1,0 +1,174 @@
+"""What a split gains, whether it is allowed, and what a node predicts.
+
+Sums are whole numbers below 2 ** 53, so float64 adds and subtracts them exactly. A
+split's gain is `split_gain` of its `gain_term`s, added over value channels in order.
+Among equal gains the first wins, by drawn column, then category ordering, then missing
+values left before right, then position.
+"""
+
+from gpuforest.formulas.elementary import HUGE, clip, log, magnitude, maximum
+from gpuforest.formulas.layout import (
+    COLUMN_GROUPS,
+    DRAWS,
+    GROUPS,
+    NO_GAIN,
+    POISSON,
+    SQUARED,
+)
+from gpuforest.formulas.primitives import Value, integer, where
+from gpuforest.formulas.random import CUT_STREAM, derive, uniform
+
+
+def node_value(value: Value, weight: Value, penalty: Value) -> Value:
+    return value / maximum(weight + penalty, 1.0)
+
+
+def squared_term(
+    left: Value, total: Value, left_mass: Value, right_mass: Value
+) -> Value:
+    """Give the children's difference in means, times both masses, squared.
+
+    A mass is a weight plus the penalty. Unlike the usual difference of squared sums,
+    this does not cancel when the node's mean is far from zero.
+    """
+    difference = left * right_mass - (total - left) * left_mass
+    return difference * difference
+
+
+def squared_divisor(left_mass: Value, right_mass: Value) -> Value:
+    return (left_mass * right_mass) * (left_mass + right_mass)
+
+
+def penalty_cost(value: Value, weight: Value, penalty: Value) -> Value:
+    """Give what L2 regularisation takes from the gain of any split of a node."""
+    return (
+        value
+        * node_value(value, weight, penalty)
+        * penalty
+        / (maximum(weight + 2.0 * penalty, 1.0))
+    )
+
+
+def divergence(criterion: Value, value: Value, weight: Value, mean: Value) -> Value:
+    """Give the loss added by predicting `mean` for rows with these sums."""
+    if criterion == SQUARED:
+        excess = value - weight * mean
+        return excess * excess / maximum(weight, 1.0)
+    return where(value > 0.0, value * log(value / (weight * mean)), 0.0)
+
+
+def gain_term(
+    criterion: Value, left: Value, total: Value, left_mass: Value, right_mass: Value
+) -> Value:
+    if criterion == SQUARED:
+        return squared_term(left, total, left_mass, right_mass)
+    mean = total / (left_mass + right_mass)
+    term = divergence(criterion, left, left_mass, mean) + divergence(
+        criterion, total - left, right_mass, mean
+    )
+    if criterion == POISSON:  # A child may not predict a rate of zero.
+        term = where((left > 0.0) & (left < total), term, -HUGE)
+    return term
+
+
+def split_gain(
+    criterion: Value, terms: Value, left_mass: Value, right_mass: Value
+) -> Value:
+    if criterion == SQUARED:
+        return terms / squared_divisor(left_mass, right_mass)
+    return where(terms <= -HUGE, NO_GAIN, maximum(terms, 0.0))
+
+
+def large_enough(
+    count: Value, weight: Value, least_count: Value, least_weight: Value
+) -> Value:
+    return (count >= least_count) & (weight >= least_weight)
+
+
+def _clipping_cost(value: Value, mass: Value, lower: Value, upper: Value) -> Value:
+    excess = value / mass - clip(value / mass, lower, upper)
+    return excess * excess * mass
+
+
+def constrained_gain(
+    gain: Value,
+    left: Value,
+    total: Value,
+    left_mass: Value,
+    right_mass: Value,
+    penalty: Value,
+    direction: Value,
+    lower: Value,
+    upper: Value,
+    clipping_price: Value,
+) -> Value:
+    """Apply monotonic constraints, which bind the first value channel.
+
+    The children's values are clipped to the node's bounds, and must be in order.
+    """
+    right = total - left
+    free_step = right / right_mass - left / left_mass
+    step = clip(right / right_mass, lower, upper) - clip(left / left_mass, lower, upper)
+    cost = (
+        _clipping_cost(left, left_mass, lower, upper)
+        + _clipping_cost(right, right_mass, lower, upper)
+    ) - _clipping_cost(total, left_mass + right_mass - penalty, lower, upper)
+    kept = gain - clipping_price * cost
+    allowed = (direction * step >= 0.0) & ((step != 0.0) | (free_step == 0.0))
+    return where(allowed & (gain >= 0.0) & (kept >= 0.0), kept, NO_GAIN)
+
+
+def departs(
+    value: Value, weight: Value, total: Value, node_weight: Value, count: Value
+) -> Value:
+    """Tell whether a row's target differs from its node's mean by more than rounding."""
+    mean = total / node_weight
+    rounding = (1.0 + magnitude(mean)) * (1.0 + weight * count / node_weight)
+    return magnitude(value - weight * mean) > rounding
+
+
+def drawn_column(
+    node: Value, draw: Value, nodes: Value, orders: Value, columns: Value
+) -> Value:
+    """Give a node's `draw`-th column, or -1 if it may not be used there."""
+    column = integer(orders[nodes[node, DRAWS] + draw])
+    words = columns.shape[1] - COLUMN_GROUPS
+    if words > 0:
+        shared = 0 * column
+        for word in range(words):
+            groups = columns[maximum(column, 0), COLUMN_GROUPS + word]
+            shared = shared | (groups & nodes[node, GROUPS + word])
+        column = where(shared != 0, column, -1)
+    return column
+
+
+def random_fraction(key: Value, column: Value) -> Value:
+    """Give how far through a node's range of a column an extra tree cuts."""
+    return uniform(derive(key, CUT_STREAM), column)
+
+
+def category_rank(
+    code: Value,
+    count: Value,
+    weight: Value,
+    value: Value,
+    node_count: Value,
+    node_weight: Value,
+    node_total: Value,
+    smoothing: Value,
+    support: Value,
+) -> Value:
+    """Give the int64 by which a category is sorted. Equal ranks are never parted.
+
+    Categories go by their mean's distance from the node's, shrunk as if `smoothing`
+    average rows were added. Those with under `support` rows share the middle rank.
+    """
+    excess = value - weight * (node_total / node_weight)
+    distance = excess / (weight + smoothing * (node_weight / node_count))
+    rank = integer(distance / (1.0 + magnitude(distance)) * 2.0**44) * 512 + code + 1
+    return where(count >= support, rank, 0)
+
+
+def random_category_rank(key: Value, column: Value, code: Value) -> Value:
+    """Sort an extra tree's categories, without looking at the target."""
+    return derive(derive(derive(key, CUT_STREAM), column), code) * 512 + code

@@ -1,0 +1,96 @@
+"""Which kernel set, on which device, a fit or a prediction gets."""
+
+import functools
+import re
+from typing import TYPE_CHECKING
+
+import array_api_compat
+import numpy as np
+
+from gpuforest.arrays import Array, namespace_of
+from gpuforest.kernels.array_api import PortableKernels
+from gpuforest.kernels.base import Kernels
+from gpuforest.kernels.host import count_threads
+
+if TYPE_CHECKING:
+    from gpuforest.kernels.cuda.runtime import Runtime
+
+DEVICE_PATTERN = re.compile(r"auto|cpu|cuda(:\d+)?")
+KERNEL_SETS = ("native", "array_api")
+_INSTALL = (
+    "Install CuPy with gpuforest's `cuda13` extra, or with `cuda12` for a driver that "
+    "stops at CUDA 12: pip install '.[cuda13]' in a checkout."
+)
+
+
+class CudaUnavailableError(RuntimeError):
+    """CUDA was asked for, and something that it needs is missing."""
+
+
+def gpu_holding(array: Array) -> int | None:
+    """Give the number of the GPU that an array is on, if any."""
+    if type(array) is np.ndarray or not array_api_compat.is_cupy_array(array):
+        return None
+    return int(array.device.id)
+
+
+def open_gpu(index: int | None) -> "Runtime":
+    """Open a GPU: the current one if `index` is None."""
+    try:
+        from gpuforest.kernels.cuda import runtime
+    except ImportError as error:
+        message = f"CUDA needs CuPy, which could not be imported ({error}). {_INSTALL}"
+        raise CudaUnavailableError(message) from error
+    try:
+        return runtime.open_runtime(index)
+    except (RuntimeError, OSError) as error:
+        raise CudaUnavailableError(
+            f"CUDA cannot be used: {error} It needs an NVIDIA GPU, its driver, and a "
+            f"CuPy that matches the driver. {_INSTALL}"
+        ) from error
+
+
+@functools.cache
+def _has_gpu() -> bool:
+    try:
+        open_gpu(None)
+    except CudaUnavailableError:
+        return False
+    return True
+
+
+@functools.cache
+def _cpu_kernels() -> type:
+    from gpuforest.kernels.cpu import CpuKernels  # Importing Numba takes a while.
+
+    return CpuKernels
+
+
+def choose_kernels(
+    device: str, kernel_set: str, n_jobs: int | None, data: Array, fitting: bool
+) -> Kernels:
+    """Choose for `data`, any array of the library and device that hold the input.
+
+    Under "auto", work follows the data, except that a fit takes host data to a usable
+    GPU. So a prediction from host data never touches CUDA.
+    """
+    index = gpu_holding(data)
+    if device.startswith("cuda:"):
+        index = int(device.removeprefix("cuda:"))
+    uses_gpu = device != "cpu" and (
+        device != "auto" or index is not None or (fitting and _has_gpu())
+    )
+    if uses_gpu:
+        runtime = open_gpu(index)
+        if kernel_set == "array_api":
+            facilities = (runtime.name, runtime.activate, runtime.free_bytes)
+            return PortableKernels(runtime.xp, runtime.device, *facilities)
+        from gpuforest.kernels.cuda.kernels import CudaKernels
+
+        return CudaKernels(runtime)
+    if kernel_set == "native":
+        kernels: Kernels = _cpu_kernels()(count_threads(n_jobs))
+        return kernels
+    if index is not None:
+        return PortableKernels(np, "cpu")
+    return PortableKernels(namespace_of(data), array_api_compat.device(data))

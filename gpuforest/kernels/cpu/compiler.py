@@ -1,0 +1,69 @@
+"""Compile plain Python functions with Numba, and keep the result on disk."""
+
+import functools
+import hashlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+from numba.extending import overload
+
+from gpuforest import formulas
+from gpuforest.formulas import primitives
+from gpuforest.kernels.cpu import primitives as cpu_primitives
+from gpuforest.kernels.linking import reachable
+
+Function = Callable[..., Any]
+
+# Kernels allocate nothing and raise nothing, so they need no reference counts.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+@functools.cache
+def _make_callable(function: Function) -> None:
+    """Let compiled code call a plain function, which is then inlined."""
+    options = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
+    overload(function, jit_options=options, strict=False)(lambda *arguments: function)
+
+
+@functools.cache
+def _digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).digest()
+
+
+def _fingerprint(functions: list[Any]) -> str:
+    """Name a kernel by all its source: Numba's cache only notices the first file's."""
+    folders = (
+        Path(module.__file__ or "").parent for module in (formulas, cpu_primitives)
+    )
+    paths = {path for folder in folders for path in folder.glob("*.py")}
+    paths |= {Path(sys.modules[each.__module__].__file__ or "") for each in functions}
+    names = " ".join(function.__qualname__ for function in functions).encode()
+    return hashlib.sha256(names + b"".join(map(_digest, sorted(paths)))).hexdigest()[
+        :16
+    ]
+
+
+def bind(template: Any, **names: Any) -> Any:
+    """Copy a function, with some of its global names bound to other values."""
+    return FunctionType(template.__code__, template.__globals__ | names)
+
+
+def compile_kernel(function: Any, name: str, *callees: Function) -> Function:
+    """Compile lazily. `callees` are those that the function reaches by other means."""
+    functions = [each for root in (function, *callees) for each in reachable(root)]
+    for callee in functions[1:]:
+        if callee.__module__ != primitives.__name__:
+            _make_callable(callee)
+    function = bind(function)
+    function.__qualname__ = f"{name.lstrip('_')}_{_fingerprint(functions)}"
+    kernel = numba.njit(nogil=True, **_OPTIONS)(function)
+    try:
+        kernel.enable_caching()
+    except RuntimeError:
+        pass  # Neither the package's folder nor the user's cache can be written.
+    compiled: Function = kernel
+    return compiled

@@ -1,0 +1,267 @@
+"""The protocol on the CPU: how each kernel's work is cut into items for the threads."""
+
+import functools
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from gpuforest.arrays import Array, to_host
+from gpuforest.formulas import primitives
+from gpuforest.formulas.layout import BINS
+from gpuforest.kernels.base import Item, Kernels, Result, Routine
+from gpuforest.kernels.cpu import job, rows, search, traversal
+from gpuforest.kernels.cpu.compiler import Function, bind
+from gpuforest.kernels.cpu.job import QUAD, Division, Job
+from gpuforest.kernels.cpu.team import Body, driver, run_alone, team_of
+from gpuforest.kernels.host import free_host_bytes
+from gpuforest.kernels.linking import reachable
+from gpuforest.kernels.workspace import Paths, Step, Workspace
+
+_LEAST_SHARED_ITEMS = 2048  # Of a routine; fewer are not worth waking a thread for.
+_HISTOGRAM_BYTES = 1 << 30
+_NO_TICKETS = np.empty((0, 0), np.int64)
+
+_driver = functools.cache(driver)
+_routine: Any = None  # Bound for each routine.
+
+
+def _run_line(item: int, worker: int, arguments: Any) -> None:
+    chunk, length, _, rest = arguments
+    for index in range(item * chunk, min((item + 1) * chunk, length)):
+        _routine(index, *rest)
+
+
+def _run_grid(item: int, worker: int, arguments: Any) -> None:
+    chunk, length, across, rest = arguments
+    start, stop = item * chunk, min((item + 1) * chunk, length)
+    for outer in range(start // across, (stop + across - 1) // across):
+        for inner in range(
+            max(start - outer * across, 0), min(stop - outer * across, across)
+        ):
+            _routine(outer, inner, *rest)
+
+
+@functools.cache
+def _routine_driver(routine: Routine, is_grid: bool) -> tuple[Function, bool]:
+    """Compile a routine, and tell whether threads may share it."""
+    body = bind(_run_grid if is_grid else _run_line, _routine=routine)
+    return driver(body, routine.__name__), primitives.add_at not in reachable(routine)
+
+
+def _aligned(
+    shape: tuple[int, ...], allocate: Callable[..., Array] = np.empty
+) -> Array:
+    """Allocate float64 on a cache line's boundary, so that no cell straddles two."""
+    size = math.prod(shape)
+    memory = allocate(size + 8)
+    skip = -memory.ctypes.data % 64 // 8
+    return memory[skip : skip + size].reshape(shape)
+
+
+class CpuKernels(Kernels):
+    xp = np
+    device = "cpu"
+    name = "cpu"
+    block_cells = 1 << 21
+    batch_rows = 1 << 17
+
+    def __init__(self, threads: int, cancelled: threading.Event | None = None) -> None:
+        self.threads, self._cancelled = threads, cancelled
+        self._scratch: dict[tuple[int, int], tuple[Array, ...]] = {}
+
+    def asarray(self, array: Array) -> Array:
+        return np.ascontiguousarray(to_host(array))
+
+    def empty(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
+        return np.empty(shape, dtype)
+
+    def free_bytes(self) -> int:
+        return free_host_bytes()
+
+    def _run(
+        self, body: Body, items: int, *arguments: Any, is_small: bool = False
+    ) -> None:
+        if self._cancelled is not None and self._cancelled.is_set():
+            raise CancelledError
+        if self.threads == 1 or items == 1 or is_small:
+            run_alone(_driver(body), items, arguments)
+        else:
+            team_of(self.threads).run(_driver(body), items, arguments)
+
+    def each(
+        self, routine: Routine, shape: int | tuple[int, int], *arguments: Any
+    ) -> None:
+        if isinstance(shape, int):
+            length, across = shape, 0
+        else:
+            length, across = shape[0] * shape[1], shape[1]
+        kernel, is_shared = _routine_driver(routine, across > 0)
+        if length >= _LEAST_SHARED_ITEMS and is_shared and self.threads > 1:
+            chunk = -(-length // (8 * self.threads))
+            job = (chunk, length, across, arguments)
+            team_of(self.threads).run(kernel, -(-length // chunk), job)
+        elif length:
+            run_alone(kernel, 1, (length, length, across, arguments))
+
+    def map(
+        self, function: Callable[[Kernels, Item], Result], items: Sequence[Item]
+    ) -> Iterator[Result]:
+        """Give each thread whole jobs if there are enough, as that needs no waiting."""
+        if self.threads == 1 or len(items) < self.threads:
+            yield from super().map(function, items)
+            return
+        cancelled = threading.Event()
+        with ThreadPoolExecutor(self.threads, "gpuforest") as executor:
+            try:
+                yield from executor.map(
+                    lambda item: function(CpuKernels(1, cancelled), item), items
+                )
+            finally:
+                cancelled.set()
+
+    def histogram_slots(self, wanted: int, columns: int, bins: int) -> Array:
+        cells = min(bins + 2 - bins % 2, job.COLUMN_CELLS) * QUAD
+        slot_bytes = 8 * columns * cells
+        budget = _HISTOGRAM_BYTES
+        if wanted * slot_bytes > budget // 16:
+            budget = min(budget, self.free_bytes() // 4)
+        return _aligned((min(wanted, budget // slot_bytes), columns, cells))
+
+    def _chunks(self, statistics: Array) -> int:
+        trees, n_rows, _ = statistics.shape
+        return int(trees * -(-n_rows // rows.CHUNK_ROWS))
+
+    def magnitudes(self, statistics: Array) -> Array:
+        sums = np.empty((self._chunks(statistics), 2))
+        self._run(rows.measure_chunk, len(sums), statistics, sums)
+        return np.add.reduce(sums.reshape(len(statistics), -1, 2), axis=1)
+
+    def plant(self, space: Workspace) -> None:
+        locks = np.zeros(len(space.statistics), np.int64)
+        scratch = np.empty((self.threads, space.sums.shape[1] + 16))
+        arrays = (space.statistics, space.labels, space.units, space.rows, space.sums)
+        self._run(
+            rows.plant_chunk, self._chunks(space.statistics), *arrays, locks, scratch
+        )
+
+    def _search_scratch(self, space: Workspace) -> tuple[Array, ...]:
+        key = width, outputs = space.sums.shape[1], space.labels.shape[1]
+        if key not in self._scratch:
+            cells = job.COLUMN_CELLS * max(job.TILE_COLUMNS * QUAD, -(-width // 8) * 8)
+            integers = job.MEMBERS + job.BLOCK_ROWS * outputs + 2 * width + BINS
+            self._scratch[key] = (
+                _aligned((self.threads, cells), np.zeros),
+                _aligned((self.threads, job.BLOCK_ROWS * QUAD)),
+                np.zeros((self.threads, 3, width + 16)),
+                np.zeros((self.threads, integers), np.int64),
+            )
+        return self._scratch[key]
+
+    def _search(self, space: Workspace, division: Division) -> None:
+        tickets = _NO_TICKETS
+        if division.tiles * division.parts > 1:
+            tickets = np.zeros(
+                (division.count, job.FINISHED_PARTS + division.tiles), np.int64
+            )
+        work = Job(
+            space.search,
+            space.bins,
+            space.by_column,
+            space.columns,
+            space.centres,
+            space.orders,
+            space.labels,
+            space.statistics,
+            space.rows,
+            space.units,
+            space.nodes,
+            space.scores,
+            space.sums,
+            space.left_sums,
+            space.sets,
+            space.histograms,
+            *self._search_scratch(space),
+            tickets,
+        )
+        items = -(-division.count // division.run) * division.tiles * division.parts
+        self._run(search.search_item, items, work, division)
+
+    def find_splits(self, space: Workspace, step: Step) -> None:
+        first, count, first_slot, _ = step
+        threads, draws, length = (
+            self.threads,
+            space.search.draws,
+            space.search.order_length,
+        )
+        n_columns, n_rows = space.by_column.shape
+        run = -(-count // (16 * threads))
+        if first_slot >= 0:
+            tiles = -(-n_columns // job.TILE_COLUMNS)
+            parts = min(
+                2 * threads - 1 if threads == 1 else 2 * threads,
+                n_rows // search.PART_ROWS,
+            )
+            if threads > 1 and parts < 2 * threads and count < 8 * threads:
+                tiles, parts = max(tiles, min(threads, n_columns)), 1
+            if tiles >= 4 * threads:
+                parts = 1
+            family = 1 if first == 0 else 2
+            self._search(
+                space,
+                Division(
+                    first, count, first_slot, family, tiles, max(parts, 1), 0, draws
+                ),
+            )
+        elif threads > 1 and count < 64 * threads and n_rows > job.BLOCK_ROWS:
+            self._search(
+                space, Division(first, count, -1, 1, min(threads, draws), 1, 0, draws)
+            )
+        else:
+            self._search(space, Division(first, count, -1, run, 1, 1, 0, length))
+            return
+        if draws < length:
+            self._search(space, Division(first, count, -1, run, 1, 1, draws, length))
+
+    def partition(self, space: Workspace, parents: Array) -> None:
+        count, n_rows = len(parents), len(space.bins)
+        run, parts = -(-count // (16 * self.threads)), 1
+        if self.threads > 1 and count < 64 * self.threads and n_rows > rows.CHUNK_ROWS:
+            run, parts = 1, self.threads
+        self._run(
+            rows.partition_item,
+            -(-count // run) * parts,
+            run,
+            parts,
+            parents,
+            space.by_column,
+            space.nodes,
+            space.sums,
+            space.sets,
+            space.rows,
+            np.zeros(count if parts > 1 else 0, np.int64),
+            np.empty((self.threads, 2 * rows.CHUNK_ROWS), np.int32),
+        )
+
+    def _traversal_chunk(self, n_rows: int) -> int:
+        return min(16384, max(256, -(-n_rows // (2 * self.threads))))
+
+    def find_leaves(self, bins: Array, paths: Paths) -> Array:
+        leaves = np.empty((len(paths.roots), len(bins)), np.int32)
+        chunk = self._traversal_chunk(len(bins))
+        items = len(leaves) * -(-len(bins) // chunk)
+        is_small = leaves.size < _LEAST_SHARED_ITEMS
+        self._run(
+            traversal.find_leaves, items, chunk, bins, paths, leaves, is_small=is_small
+        )
+        return leaves
+
+    def add_leaf_values(
+        self, bins: Array, paths: Paths, values: Array, totals: Array
+    ) -> None:
+        chunk = self._traversal_chunk(len(bins))
+        items = -(-len(bins) // chunk)
+        self._run(traversal.add_leaf_values, items, chunk, bins, paths, values, totals)

@@ -1,0 +1,88 @@
+"""Numba's versions of the formulas' primitives, for single numbers."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import lower_builtin, type_callable
+
+from gpuforest.formulas import primitives
+from gpuforest.kernels.cpu.instructions import call_llvm
+from gpuforest.kernels.cpu.views import View, element_pointer
+
+_INT64, _DOUBLE = ir.IntType(64), ir.DoubleType()
+# Added to a whole float64, this leaves the biased exponent in the lowest bits. Unlike
+# conversions between float64 and int64, such bit tricks vectorise on AVX2.
+_EXPONENT_MAGIC = 2.0**52 + 1023
+_MAGIC_BITS = 0x4330000000000000  # Those of 2.0 ** 52.
+
+
+def _define(primitive: Any, result: Any, emit: Callable[[Any, Any], Any]) -> None:
+    """Define a primitive of one number, which is first cast to the result's type."""
+    type_callable(primitive)(lambda context: lambda value: result)
+
+    @lower_builtin(primitive, types.Any)
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(
+            builder, context.cast(builder, values[0], signature.args[0], result)
+        )
+
+
+def _power_of_two(builder: Any, exponent: Any) -> Any:
+    bits = builder.bitcast(builder.fadd(exponent, _DOUBLE(_EXPONENT_MAGIC)), _INT64)
+    return builder.bitcast(builder.shl(bits, _INT64(52)), _DOUBLE)
+
+
+def _binary_exponent(builder: Any, value: Any) -> Any:
+    biased = builder.lshr(builder.bitcast(value, _INT64), _INT64(52))
+    shifted = builder.bitcast(builder.or_(biased, _INT64(_MAGIC_BITS)), _DOUBLE)
+    return builder.fsub(shifted, _DOUBLE(_EXPONENT_MAGIC))
+
+
+def _llvm(name: str) -> Callable[[Any, Any], Any]:
+    return lambda builder, value: call_llvm(builder, f"llvm.{name}.f64", _DOUBLE, value)
+
+
+_define(primitives.real, types.float64, lambda builder, value: value)
+_define(primitives.integer, types.int64, lambda builder, value: value)
+_define(primitives.anywhere, types.boolean, lambda builder, value: value)
+_define(primitives.nearest, types.float64, _llvm("rint"))
+_define(primitives.square_root, types.float64, _llvm("sqrt"))
+_define(primitives.power_of_two, types.float64, _power_of_two)
+_define(primitives.binary_exponent, types.float64, _binary_exponent)
+
+
+@type_callable(primitives.where)
+def _type_where(context: Any) -> Any:
+    return lambda condition, if_true, if_false: context.unify_types(
+        types.unliteral(if_true), types.unliteral(if_false)
+    )
+
+
+@lower_builtin(primitives.where, types.Boolean, types.Any, types.Any)
+def _lower_where(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    if_true, if_false = (
+        context.cast(builder, value, kind, signature.return_type)
+        for value, kind in zip(values[1:], signature.args[1:], strict=True)
+    )
+    choice = builder.select(values[0], if_true, if_false)
+    # Formulas choose on data, so a branch in its place would often be mispredicted.
+    choice.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return choice
+
+
+@type_callable(primitives.add_at)
+def _type_add_at(context: Any) -> Any:
+    return lambda array, index, amount: types.none
+
+
+@lower_builtin(primitives.add_at, View, types.Any, types.Any)
+def _lower_add_at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """A plain add: routines that use it run on one thread."""
+    view = signature.args[0]
+    pointer = element_pointer(context, builder, view, *values[:2])
+    amount = context.cast(builder, values[2], signature.args[2], view.dtype)
+    add = builder.add if isinstance(view.dtype, types.Integer) else builder.fadd
+    builder.store(add(builder.load(pointer), amount), pointer)
+    return context.get_dummy_value()

@@ -1,0 +1,161 @@
+"""Threads that share a kernel's items.
+
+A boosting step on a small table lasts microseconds, less than it takes to wake a Python
+thread. So helpers wait for work in compiled code, without the GIL, for a short while
+after each job. The caller works too, and never depends on a helper turning up. Numba's
+own threading layers are avoided: one aborts on concurrent calls, another after `fork`.
+"""
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from gpuforest.kernels.cpu.compiler import Function, bind, compile_kernel
+from gpuforest.kernels.cpu.instructions import (
+    atomic_add,
+    atomic_load,
+    atomic_replace,
+    pause,
+)
+from gpuforest.kernels.cpu.views import as_views
+
+# Entries of a mailbox. Counters that threads fight over get a cache line each.
+_HAS_HELPERS, _FUNCTION, _ARGUMENTS, _ITEMS = range(4)
+_UNCLAIMED, _FINISHED, _MAILBOX_SIZE = 16, 32, 48
+_PATIENCE = 30_000  # Pauses before a helper sleeps: about a millisecond.
+_JOB_TYPES = (types.voidptr, types.int64, types.int64)
+_INT64 = ir.IntType(64)
+
+# A body does one item: `body(item, worker, arguments)`, where worker 0 is the caller.
+Body = Callable[[int, int, Any], None]
+
+
+def _job_maker(body: Body) -> Any:
+    @intrinsic
+    def make_job(typing_context: Any, arguments: Any) -> Any:
+        """Give the addresses of a function that does one item, and of its arguments."""
+        callee = typing_context.resolve_value_type(body)
+        call = callee.get_call_type(typing_context, (*_JOB_TYPES[1:], arguments), {})
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            shape = context.call_conv.get_function_type(types.none, _JOB_TYPES)
+            job = ir.Function(
+                builder.module, shape, builder.module.get_unique_name("job")
+            )
+            job.linkage = "internal"
+            inner = ir.IRBuilder(job.append_basic_block())
+            packed, item, worker = context.call_conv.get_arguments(job)
+            unpacked = inner.load(inner.bitcast(packed, values[0].type.as_pointer()))
+            context.get_function(callee, call)(inner, [item, worker, unpacked])
+            context.call_conv.return_native_none(inner)
+            stored = cgutils.alloca_once_value(builder, values[0])
+            addresses = [builder.ptrtoint(pointer, _INT64) for pointer in (job, stored)]
+            return context.make_tuple(builder, signature.return_type, addresses)
+
+        return types.UniTuple(types.int64, 2)(arguments), generate
+
+    return make_job
+
+
+@intrinsic
+def _call_job(
+    typing_context: Any, job: Any, packed: Any, item: Any, worker: Any
+) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        shape = context.call_conv.get_function_type(types.none, _JOB_TYPES)
+        function = builder.inttoptr(values[0], shape.as_pointer())
+        result = cgutils.alloca_once(builder, shape.args[0].pointee)
+        error = cgutils.alloca_once(builder, shape.args[1].pointee)
+        arguments = builder.inttoptr(values[1], cgutils.voidptr_t)
+        builder.call(function, [result, error, arguments, *values[2:]])
+        return context.get_dummy_value()
+
+    return types.none(*[types.int64] * 4), generate
+
+
+def _work(mailbox: Any, worker: int) -> bool:
+    """Do an item, if there is one. A job stays in place until its last is finished."""
+    unclaimed = atomic_load(mailbox, _UNCLAIMED)
+    if unclaimed > 0 and atomic_replace(mailbox, _UNCLAIMED, unclaimed, unclaimed - 1):
+        item = mailbox[_ITEMS] - unclaimed
+        _call_job(mailbox[_FUNCTION], mailbox[_ARGUMENTS], item, worker)
+        atomic_add(mailbox, _FINISHED, 1)
+    return bool(unclaimed > 0)
+
+
+def _share(mailbox: Any, items: int, job: int, packed: int) -> None:
+    if not mailbox[_HAS_HELPERS]:
+        for item in range(items):
+            _call_job(job, packed, item, 0)
+        return
+    mailbox[_FUNCTION], mailbox[_ARGUMENTS], mailbox[_ITEMS] = job, packed, items
+    mailbox[_FINISHED] = 0
+    atomic_add(mailbox, _UNCLAIMED, items)
+    while atomic_load(mailbox, _FINISHED) < items:
+        if not _work(mailbox, 0):
+            pause()
+
+
+_make_job: Any = None  # Bound for each body.
+
+
+def _drive(mailbox: Any, items: int, arguments: Any) -> None:
+    job, packed = _make_job(as_views(arguments))
+    _share(as_views(mailbox), items, job, packed)
+
+
+def _serve(mailbox: Any, worker: int) -> None:
+    idle = 0
+    while idle < _PATIENCE:
+        idle = 0 if _work(as_views(mailbox), worker) else idle + 1
+        pause()
+
+
+def driver(body: Body, name: str = "") -> Function:
+    """Compile a body for `Team.run`."""
+    template = bind(_drive, _make_job=_job_maker(body))
+    return compile_kernel(template, name or body.__name__, body)
+
+
+_serve_compiled = functools.cache(lambda: compile_kernel(_serve, "serve"))
+_NO_HELPERS = np.zeros(_MAILBOX_SIZE, np.int64)
+
+
+def run_alone(kernel: Function, items: int, arguments: tuple[Any, ...]) -> None:
+    kernel(_NO_HELPERS, items, arguments)
+
+
+class Team:
+    """The helpers for one number of threads. They start with the first job."""
+
+    def __init__(self, threads: int) -> None:
+        self._mailbox = np.zeros(_MAILBOX_SIZE, np.int64)
+        self._mailbox[_HAS_HELPERS] = 1
+        self._in_use = threading.Lock()
+        self._executor = ThreadPoolExecutor(threads - 1, "gpuforest")
+        self._helpers: list[Future[None] | None] = [None] * (threads - 1)
+
+    def run(self, kernel: Function, items: int, arguments: tuple[Any, ...]) -> None:
+        # If another thread has the team, the cores are busy anyway.
+        if self._in_use.locked():
+            return run_alone(kernel, items, arguments)
+        with self._in_use:
+            for index, helper in enumerate(self._helpers):
+                if helper is None or helper.done():
+                    work = (_serve_compiled(), self._mailbox, index + 1)
+                    self._helpers[index] = self._executor.submit(*work)
+            kernel(self._mailbox, items, arguments)
+
+
+team_of = functools.cache(Team)
+if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads.
+    os.register_at_fork(after_in_child=team_of.cache_clear)

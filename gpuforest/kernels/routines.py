@@ -1,0 +1,48 @@
+"""Routines that the kernel sets share. See `Kernels.each`."""
+
+from gpuforest.formulas.primitives import Value
+from gpuforest.formulas.routing import find_bin, find_leaf
+
+
+def assign_bin(
+    row: Value,
+    column: Value,
+    block: Value,
+    sources: Value,
+    edges: Value,
+    bins: Value,
+) -> None:
+    bins[row, column] = find_bin(block[row, sources[column]], edges, column)
+
+
+def store_leaf(
+    tree: Value,
+    row: Value,
+    bins: Value,
+    roots: Value,
+    links: Value,
+    sets: Value,
+    set_rows: Value,
+    leaves: Value,
+) -> None:
+    root = roots[tree]
+    leaves[tree, row] = find_leaf(row, root, bins, links, sets, set_rows) - root
+
+
+def add_leaf_values(
+    row: Value,
+    bins: Value,
+    roots: Value,
+    links: Value,
+    sets: Value,
+    set_rows: Value,
+    values: Value,
+    totals: Value,
+) -> None:
+    width = values.shape[1]
+    output = 0
+    for tree in range(roots.shape[0]):
+        leaf = find_leaf(row, roots[tree], bins, links, sets, set_rows)
+        for channel in range(width):
+            totals[row, output + channel] += values[leaf, channel]
+        output = output + width if output + width < totals.shape[1] else 0

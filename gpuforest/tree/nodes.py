@@ -1,0 +1,321 @@
+"""Routines that create, settle and describe the nodes of growing trees."""
+
+from gpuforest.formulas.elementary import HUGE, LOG_TWO, TINY, clip, log, maximum
+from gpuforest.formulas.fixed_point import scale_for
+from gpuforest.formulas.layout import (
+    CHILD,
+    COLUMN_GROUPS,
+    COUNT,
+    DEPTH,
+    DIRECTION,
+    DRAWS,
+    GAIN,
+    GAIN_UNIT,
+    GROUPS,
+    KEY,
+    LEAST_GAIN,
+    LEAST_WEIGHT,
+    LOWER,
+    MISSING_BIN,
+    NEXT_BIN,
+    NO_GAIN,
+    OPEN,
+    PENALTY,
+    PLACE,
+    SLOT,
+    SPLIT,
+    SQUARED,
+    START,
+    TREE,
+    UPPER,
+    VALUE_SCALE,
+    VALUES,
+    WEIGHT,
+    WEIGHT_SCALE,
+)
+from gpuforest.formulas.primitives import Value, integer, real, where
+from gpuforest.formulas.random import DRAW_STREAM, KEY_MASK, derive, tree_key
+from gpuforest.formulas.routing import (
+    BIN_MASK,
+    CATEGORY_SPLIT,
+    COLUMN_SHIFT,
+    NO_SPLIT,
+    cut_between,
+)
+from gpuforest.formulas.splitting import node_value, penalty_cost
+
+# Entries of `limits` (float64), which all trees of a fit share.
+(
+    MAX_DEPTH,
+    LEAST_TO_SPLIT,
+    CLASS_OUTPUTS,  # 0 in regression.
+    LEAST_LEAF_WEIGHT,
+    LEAST_LEAF_SHARE,
+    LEAST_DECREASE,  # Gain per unit of the root's weight; TINY for any gain at all.
+    REGULARISATION,
+    ORDER_VARIANTS,  # Orders of columns that a tree picks among,
+    ORDER_SHIFTS,  # the places at which it may start in one,
+    ORDER_STRIDE,  # the entries between two orders,
+    TREE_STRIDE,  # and those between two trees' orders.
+    SEED,
+    LIMIT_FIELDS,
+) = range(13)
+
+
+def _clear_node(
+    node: Value,
+    tree: Value,
+    key: Value,
+    limits: Value,
+    nodes: Value,
+    scores: Value,
+    left_sums: Value,
+) -> None:
+    draw = derive(key, DRAW_STREAM)
+    variant = (draw * integer(limits[ORDER_VARIANTS])) >> 31
+    shift = (derive(draw, 0) * integer(limits[ORDER_SHIFTS])) >> 31
+    order = tree * integer(limits[TREE_STRIDE]) + variant * integer(
+        limits[ORDER_STRIDE]
+    )
+    nodes[node, DRAWS] = order + shift
+    nodes[node, TREE] = tree
+    nodes[node, KEY] = key
+    nodes[node, CHILD] = 0
+    nodes[node, SPLIT] = NO_SPLIT
+    nodes[node, NEXT_BIN] = 0
+    scores[node, GAIN] = NO_GAIN
+    for channel in range(left_sums.shape[1]):
+        left_sums[node, channel] = 0.0
+
+
+def start_tree(
+    tree: Value,
+    first_tree: Value,
+    criterion: Value,
+    magnitudes: Value,
+    limits: Value,
+    units: Value,
+    nodes: Value,
+    scores: Value,
+    sums: Value,
+    left_sums: Value,
+) -> None:
+    """Choose a tree's scales, and make its root, still with no rows."""
+    total_weight = magnitudes[tree, 0]
+    weight_scale = scale_for(total_weight)
+    is_regression = limits[CLASS_OUTPUTS] == 0.0
+    value_scale = where(is_regression, scale_for(magnitudes[tree, 1]), weight_scale)
+    gain_unit = 1.0 / value_scale
+    if criterion == SQUARED:
+        gain_unit = weight_scale / value_scale / value_scale
+    units[tree, WEIGHT_SCALE] = weight_scale
+    units[tree, VALUE_SCALE] = value_scale
+    units[tree, GAIN_UNIT] = gain_unit
+    units[tree, PENALTY] = clip(limits[REGULARISATION] * weight_scale, 0.0, 2.0**200)
+
+    key = tree_key(integer(limits[SEED]), first_tree[0] + tree)
+    _clear_node(tree, tree, key, limits, nodes, scores, left_sums)
+    nodes[tree, PLACE] = 0
+    nodes[tree, START] = 0
+    nodes[tree, DEPTH] = 0
+    nodes[tree, SLOT] = tree
+    for word in range(GROUPS, nodes.shape[1]):
+        nodes[tree, word] = KEY_MASK
+    scores[tree, LOWER] = -HUGE
+    scores[tree, UPPER] = HUGE
+    for channel in range(sums.shape[1]):
+        sums[tree, channel] = 0.0
+
+
+def _may_split(
+    node: Value, tree: Value, depth: Value, limits: Value, units: Value, sums: Value
+) -> Value:
+    weight = sums[node, WEIGHT]
+    pure_outputs = 0.0 * weight
+    for channel in range(VALUES, sums.shape[1]):
+        pure_outputs = pure_outputs + where(sums[node, channel] == weight, 1.0, 0.0)
+    outputs = limits[CLASS_OUTPUTS]
+    return (
+        (real(depth) < limits[MAX_DEPTH])
+        & (sums[node, COUNT] >= limits[LEAST_TO_SPLIT])
+        & (weight >= 2.0 * units[tree, LEAST_WEIGHT])
+        & ((outputs == 0.0) | (pure_outputs < outputs))
+    )
+
+
+def open_root(
+    tree: Value, limits: Value, units: Value, nodes: Value, sums: Value
+) -> None:
+    """Set the limits that depend on the root's exact weight."""
+    weight = sums[tree, WEIGHT]
+    scale = units[tree, WEIGHT_SCALE]
+    units[tree, LEAST_WEIGHT] = maximum(
+        limits[LEAST_LEAF_WEIGHT] * scale, limits[LEAST_LEAF_SHARE] * weight
+    )
+    decrease = limits[LEAST_DECREASE]
+    least_gain = decrease * (weight / scale) / units[tree, GAIN_UNIT]
+    units[tree, LEAST_GAIN] = where(decrease > TINY, least_gain, decrease)
+    nodes[tree, OPEN] = integer(_may_split(tree, tree, 0, limits, units, sums))
+
+
+def settle_split(
+    index: Value,
+    first: Value,
+    centres: Value,
+    units: Value,
+    nodes: Value,
+    scores: Value,
+    sums: Value,
+) -> None:
+    """Drop a found split that gains too little; move a threshold to its gap's middle."""
+    node = first + index
+    tree = nodes[node, TREE]
+    cost = penalty_cost(sums[node, VALUES], sums[node, WEIGHT], units[tree, PENALTY])
+    gain = scores[node, GAIN] - cost
+    is_kept = gain >= units[tree, LEAST_GAIN]
+    scores[node, GAIN] = where(is_kept, gain, NO_GAIN)
+    split = integer(nodes[node, SPLIT])
+    low = split & BIN_MASK
+    has_gap = is_kept & (split & CATEGORY_SPLIT == 0) & (low != MISSING_BIN)
+    high = where(has_gap, integer(nodes[node, NEXT_BIN]), low)
+    last = cut_between(centres, split >> COLUMN_SHIFT, low, high, 0.5)
+    nodes[node, SPLIT] = where(is_kept, split - low + last, NO_SPLIT)
+
+
+def bounded_value(
+    value: Value, weight: Value, penalty: Value, lower: Value, upper: Value
+) -> Value:
+    return clip(node_value(value, weight, penalty), lower, upper)
+
+
+def child_bounds(
+    side: Value, direction: Value, middle: Value, lower: Value, upper: Value
+) -> tuple[Value, Value]:
+    """Part a monotonic split's children at `middle`, between their two values."""
+    return (
+        where(direction == 2 * side - 1, middle, lower),
+        where(direction == 1 - 2 * side, middle, upper),
+    )
+
+
+def add_children(
+    index: Value,
+    parents: Value,
+    first: Value,
+    first_slot: Value,
+    is_final: Value,
+    limits: Value,
+    columns: Value,
+    units: Value,
+    nodes: Value,
+    scores: Value,
+    sums: Value,
+    left_sums: Value,
+) -> None:
+    """Append a parent's children. Those of a parent with no split have no rows."""
+    parent = parents[index]
+    left = first + 2 * index
+    is_split = scores[parent, GAIN] >= 0.0
+    nodes[parent, CHILD] = where(is_split, left - parent, 0)
+    for channel in range(sums.shape[1]):
+        share = left_sums[parent, channel]
+        sums[left, channel] = where(is_split, share, 0.0)
+        sums[left + 1, channel] = where(is_split, sums[parent, channel] - share, 0.0)
+
+    tree = integer(nodes[parent, TREE])
+    depth = nodes[parent, DEPTH] + 1
+    column = nodes[parent, SPLIT] >> COLUMN_SHIFT
+    direction = integer(columns[column, DIRECTION])
+    lower = scores[parent, LOWER]
+    upper = scores[parent, UPPER]
+    penalty = units[tree, PENALTY]
+    middle = 0.0 * penalty
+    for side in range(2):
+        value, weight = sums[left + side, VALUES], sums[left + side, WEIGHT]
+        middle = middle + 0.5 * bounded_value(value, weight, penalty, lower, upper)
+    left_count = integer(sums[left, COUNT])
+    smaller = integer(sums[left + 1, COUNT] < sums[left, COUNT])
+    for side in range(2):
+        child = left + side
+        key = derive(integer(nodes[parent, KEY]), side)
+        _clear_node(child, tree, key, limits, nodes, scores, left_sums)
+        nodes[child, PLACE] = where(is_split & is_final, child, -1)
+        nodes[child, START] = nodes[parent, START] + side * left_count
+        nodes[child, DEPTH] = depth
+        slot = integer(nodes[parent, SLOT])
+        nodes[child, SLOT] = where(smaller == side, first_slot + index, slot)
+        nodes[child, OPEN] = integer(
+            _may_split(child, tree, depth, limits, units, sums)
+        )
+        for word in range(nodes.shape[1] - GROUPS):
+            groups = columns[column, COLUMN_GROUPS + word]
+            nodes[child, GROUPS + word] = nodes[parent, GROUPS + word] & groups
+        child_lower, child_upper = child_bounds(side, direction, middle, lower, upper)
+        scores[child, LOWER] = child_lower
+        scores[child, UPPER] = child_upper
+
+
+def choose_leaves(
+    tree: Value, width: Value, ranking: Value, nodes: Value, is_chosen: Value
+) -> None:
+    """Mark the first `width` ranked nodes that have no children yet."""
+    seen = 0 * tree
+    for rank in range(ranking.shape[1]):
+        node = ranking[tree, rank]
+        is_waiting = (node >= 0) & (nodes[maximum(node, 0), CHILD] == 0)
+        seen = seen + integer(is_waiting)
+        is_chosen[tree, rank] = is_waiting & (seen <= width)
+
+
+def place_children(index: Value, places: Value, parents: Value, nodes: Value) -> None:
+    """Admit a ranked node's children to the finished tree."""
+    left = parents[index] + nodes[parents[index], CHILD]
+    nodes[left, PLACE] = 2 * places[index] + 1
+    nodes[left + 1, PLACE] = 2 * places[index] + 2
+
+
+def describe_node(
+    node: Value,
+    criterion: Value,
+    class_outputs: Value,
+    shrinkage: Value,
+    units: Value,
+    nodes: Value,
+    scores: Value,
+    sums: Value,
+    links: Value,
+    measures: Value,
+    values: Value,
+) -> None:
+    """Write a node in real units. `Draft` has the meaning of the outputs."""
+    child = integer(nodes[node, CHILD])
+    is_split = (child > 0) & (nodes[node + child, PLACE] >= 0)
+    tree = nodes[node, TREE]
+    links[node, CHILD] = where(is_split, child, 0)
+    links[node, SPLIT] = where(is_split, integer(nodes[node, SPLIT]), NO_SPLIT)
+    links[node, TREE] = tree
+    links[node, PLACE] = nodes[node, PLACE]
+
+    weight = sums[node, WEIGHT]
+    penalty = units[tree, PENALTY]
+    unit = units[tree, WEIGHT_SCALE] / units[tree, VALUE_SCALE]
+    lower = scores[node, LOWER]
+    upper = scores[node, UPPER]
+    impurity = 0.0 * weight
+    for channel in range(values.shape[1]):
+        total = sums[node, VALUES + channel]
+        value = bounded_value(total, weight, penalty, lower, upper) * unit
+        values[node, channel] = value * shrinkage
+        mean = node_value(total, weight, 0.0) * unit
+        if class_outputs == 0:  # The quadratic model of the loss, at this value.
+            shrunk = value * (1.0 + penalty / maximum(weight, 1.0))
+            impurity = impurity + value * (shrunk - 2.0 * mean)
+        elif criterion == SQUARED:
+            impurity = impurity + mean * (1.0 - mean) / real(class_outputs)
+        else:
+            impurity = impurity - mean * log(mean) / (LOG_TWO * real(class_outputs))
+        # Only a binary classifier's bounds reach a second channel: its complement.
+        lower, upper = 1.0 - upper, 1.0 - lower
+    measures[node, 0] = sums[node, COUNT]
+    measures[node, 1] = weight / units[tree, WEIGHT_SCALE]
+    measures[node, 2] = impurity

@@ -1,0 +1,184 @@
+"""From a fit's rules to the tables of numbers that the kernels read."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from gpuforest.arrays import Array
+from gpuforest.data.binning import Binning
+from gpuforest.formulas import layout, random
+from gpuforest.formulas.elementary import LOG_TWO, TINY
+from gpuforest.kernels.workspace import Search
+from gpuforest.tree import nodes
+from gpuforest.tree.rules import Rules
+
+_CRITERIA = {
+    "squared_error": layout.SQUARED,
+    "absolute_error": layout.SQUARED,  # Of the residuals' signs.
+    "entropy": layout.ENTROPY,
+    "poisson": layout.POISSON,
+}
+# Below this many rows a node gains too little from sibling subtraction to pay for a
+# stored histogram, where the tree is deep.
+_ROWS_PER_HISTOGRAM = 2048
+
+
+class Plan:
+    """What all trees of a fit have in common.
+
+    A classification gives its number of classes for each output; a regression, just
+    the number of `outputs`. `tree_features` gives a tree's own features, from its
+    number, always equally many.
+    """
+
+    def __init__(
+        self,
+        rules: Rules,
+        binning: Binning,
+        seed: int,
+        outputs: int = 1,
+        class_counts: tuple[int, ...] = (),
+        tree_features: Callable[[int], Array] | None = None,
+    ) -> None:
+        self.rules, self.binning, self.seed = rules, binning, seed
+        self.outputs = len(class_counts) or outputs
+        self.class_counts = class_counts
+        self.channels = sum(class_counts) or outputs
+        self.statistics = 1 if class_counts else 1 + outputs
+        self._tree_features = tree_features
+
+        length = binning.n_columns
+        if tree_features is not None:
+            widest = int(np.bincount(binning.sources).max())
+            length = len(tree_features(0)) * widest
+        draws = min(length, max(1, round(rules.feature_share * length)))
+        self._shuffles = not rules.newton or draws < length
+        # A node reads a window of one of several random orders, each stored twice over.
+        entries = 1 << (14 if tree_features is None else 10)
+        self._variants = min(256, max(4, entries // length)) if self._shuffles else 1
+
+        criterion = _CRITERIA[rules.criterion]
+        self.search = Search(
+            criterion=criterion,
+            draws=draws,
+            order_length=length,
+            is_shuffled=self._shuffles,
+            least_count=float(rules.min_samples_leaf),
+            random_cuts=rules.random_cuts,
+            stop_at_constant=not (class_counts or rules.newton),
+            constrained=any(rules.monotonic or ()),
+            clipping_price=float(self.channels if criterion == layout.SQUARED else 0),
+            has_categories=bool(binning.is_category.any()),
+            orderings=1 if class_counts == (2,) else self.channels,
+            smoothing=float(rules.category_smoothing),
+            support=float(rules.category_support),
+        )
+        self.stores_histograms = (
+            self.statistics == 2
+            and rules.criterion != "absolute_error"
+            and tree_features is None
+            and 2 * draws >= length
+        )
+
+    def is_shallow(self, rows: int) -> bool:
+        """Tell whether a full tree of the greatest depth is small enough to lay out."""
+        depth = self.rules.max_depth
+        return (
+            self.rules.max_leaf_nodes is None
+            and depth is not None
+            and depth <= max(10, (rows // 64).bit_length())
+        )
+
+    def most_splits(self, rows: int) -> int:
+        return max(1, min(self.rules.max_leaf_nodes or rows, rows) - 1)
+
+    def histograms_per_tree(self, rows: int) -> int:
+        if self.rules.max_depth is not None and self.is_shallow(rows):
+            return 1 << (self.rules.max_depth - 1)
+        if self.rules.max_leaf_nodes is not None:
+            return min(2 * self.rules.max_leaf_nodes, max(64, rows // 64))
+        slots = rows // _ROWS_PER_HISTOGRAM
+        return slots if slots > 1 else 0
+
+    def bytes_per_tree(self, rows: int) -> int:
+        """Bound the memory that growing a tree takes, apart from stored histograms."""
+        rules = self.rules
+        leaves = min(
+            max(1, rows // rules.min_samples_leaf),
+            2 * (rules.max_leaf_nodes or rows),
+            2 ** min(rules.max_depth or 31, 31),
+        )
+        # The table, with room to double; its draft; and the finished copy.
+        node_bytes = 320 + 56 * self.channels + 128 * self.search.has_categories
+        return rows * (24 + 8 * self.statistics) + 2 * leaves * node_bytes
+
+    @cached_property
+    def columns(self) -> Array:
+        binning, rules = self.binning, self.rules
+        groups = rules.interactions or ()
+        words = math.ceil(len(groups) / layout.GROUP_BITS)
+        features = np.zeros(
+            (binning.n_features, layout.COLUMN_GROUPS + words), np.int32
+        )
+        if rules.monotonic is not None:
+            # The constraint binds the first channel, which is a classifier's class 0.
+            flip = -1 if self.class_counts else 1
+            features[:, layout.DIRECTION] = flip * np.array(rules.monotonic)
+        for number, group in enumerate(groups):
+            word, bit = divmod(number, layout.GROUP_BITS)
+            features[list(group), layout.COLUMN_GROUPS + word] |= 1 << bit
+        columns = features[binning.sources]
+        columns[:, layout.COLUMN_BINS] = binning.bin_counts
+        columns[:, layout.IS_CATEGORY] = binning.is_category
+        return columns
+
+    @cached_property
+    def limits(self) -> Array:
+        rules, length = self.rules, self.search.order_length
+        decrease = rules.min_impurity_decrease * self.outputs
+        if rules.criterion == "entropy":
+            decrease *= LOG_TWO
+        if rules.criterion == "absolute_error":
+            decrease = 0.0  # Gains are of signs; the limit is applied after growth.
+        limits = np.zeros(nodes.LIMIT_FIELDS)
+        limits[nodes.MAX_DEPTH] = min(rules.max_depth or 2**31, 2**31)
+        limits[nodes.LEAST_TO_SPLIT] = max(
+            rules.min_samples_split, 2 * rules.min_samples_leaf
+        )
+        limits[nodes.CLASS_OUTPUTS] = len(self.class_counts)
+        limits[nodes.LEAST_LEAF_WEIGHT] = rules.min_weight_leaf
+        limits[nodes.LEAST_LEAF_SHARE] = rules.min_weight_fraction_leaf
+        limits[nodes.LEAST_DECREASE] = max(decrease, TINY * rules.newton)
+        limits[nodes.REGULARISATION] = rules.l2_regularization
+        limits[nodes.ORDER_VARIANTS] = self._variants
+        limits[nodes.ORDER_SHIFTS] = length if self._shuffles else 1
+        limits[nodes.ORDER_STRIDE] = 2 * length
+        if self._tree_features is not None:
+            limits[nodes.TREE_STRIDE] = 2 * length * self._variants
+        limits[nodes.SEED] = self.seed
+        return limits
+
+    def orders(self, first_tree: int, trees: int) -> Array:
+        """Give the flat orders of columns for a batch of trees."""
+        if self._tree_features is None:
+            return self._positions.ravel()
+        sources = self.binning.sources
+        columns = np.full((trees, self.search.order_length), -1, np.int32)
+        for tree in range(trees):
+            features = self._tree_features(first_tree + tree)
+            copies = np.bincount(features, minlength=self.binning.n_features)[sources]
+            own = np.repeat(np.arange(len(sources)), copies)
+            columns[tree, : len(own)] = own
+        return np.take(columns, self._positions, axis=1).ravel()
+
+    @cached_property
+    def _positions(self) -> Array:
+        length = self.search.order_length
+        positions = np.arange(length)[None, :]
+        if self._shuffles:
+            key = random.derive(self.seed, random.ORDER_STREAM)
+            noise = random.derive(key, np.arange(self._variants * length))
+            positions = np.argsort(noise.reshape(-1, length), axis=1)
+        return np.tile(positions, 2).astype(np.int32)

@@ -1,0 +1,34 @@
+"""What shapes a tree."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Criterion = Literal["squared_error", "entropy", "poisson", "absolute_error"]
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Limits on growth. Gini is "squared_error" on class labels."""
+
+    criterion: Criterion = "squared_error"
+    max_depth: int | None = None
+    max_leaf_nodes: int | None = None
+    min_samples_split: int = 2
+    min_samples_leaf: int = 1
+    min_weight_fraction_leaf: float = 0.0
+    min_weight_leaf: float = 0.0
+    min_impurity_decrease: float = 0.0
+    ccp_alpha: float = 0.0
+    l2_regularization: float = 0.0
+    # Newton's trees split only for a gain, and take the first of equal columns. CART
+    # splits any impure node, and takes columns in random order.
+    newton: bool = False
+    feature_share: float = 1.0  # Of the tree's features, drawn in each node.
+    random_cuts: bool = False
+    # Per feature, -1, 0 or 1: the direction of the target, or of a binary
+    # classifier's second class.
+    monotonic: tuple[int, ...] | None = None
+    # Sets of features that may share a path. A feature in none of them is never used.
+    interactions: tuple[tuple[int, ...], ...] | None = None
+    category_smoothing: float = 0.0
+    category_support: int = 1

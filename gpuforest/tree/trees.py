@@ -1,0 +1,77 @@
+"""The flat store of finished trees."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.arrays import Array, namespace_of
+from gpuforest.formulas.layout import CHILD, SPLIT
+from gpuforest.formulas.routing import CATEGORY_SPLIT, COLUMN_SHIFT
+from gpuforest.kernels.workspace import Paths
+
+
+class Trees(NamedTuple):
+    """Any number of trees, each a run of nodes that begins with its root.
+
+    Children come after their parent, the right one just after the left. A link's CHILD
+    is the distance to the left child, and its SPLIT is packed as in `formulas.routing`.
+    A leaf has CHILD 0 and NO_SPLIT.
+    """
+
+    offsets: Array  # (trees + 1,) int64: each tree's first node
+    links: Array  # (nodes, 2) int32
+    sets: Array  # (category splits, 32) uint8, in the order of their nodes
+    counts: Array  # (nodes,) int32: distinct training rows
+    weights: Array  # (nodes,) float64: their weight; in Newton boosting, curvature
+    impurity: Array  # (nodes,) float64
+    values: Array  # (nodes, value channels) float64
+
+    @property
+    def n_trees(self) -> int:
+        return int(self.offsets.shape[0]) - 1
+
+    def moved(self, move: Callable[[Array], Array]) -> "Trees":
+        return Trees(*(move(array) for array in self))
+
+    def paths(self) -> Paths:
+        xp = namespace_of(self.links)
+        set_rows = xp.empty_like(self.counts[:0])
+        if self.sets.shape[0]:
+            by_category = self.links[:, SPLIT] & CATEGORY_SPLIT != 0
+            marks = xp.astype(by_category, xp.int32)
+            set_rows = xp.cumulative_sum(marks, dtype=xp.int32) - marks
+        return Paths(self.offsets[:-1], self.links, self.sets, set_rows)
+
+    def section(self, start: int, stop: int) -> "Trees":
+        """Give trees `start` to `stop` of a store on the host, sharing its memory."""
+        first, last = self.offsets[start], self.offsets[stop]
+        sets = self.sets
+        if len(sets):
+            by_category = self.links[:last, SPLIT] & CATEGORY_SPLIT != 0
+            skipped = np.count_nonzero(by_category[:first])
+            sets = sets[skipped : np.count_nonzero(by_category)]
+        return Trees(
+            self.offsets[start : stop + 1] - first,
+            self.links[first:last],
+            sets,
+            self.counts[first:last],
+            self.weights[first:last],
+            self.impurity[first:last],
+            self.values[first:last],
+        )
+
+    def with_columns_from(self, first_column: int) -> "Trees":
+        """Give a host store's trees with every split's column moved up."""
+        links = self.links.copy()
+        links[links[:, CHILD] > 0, SPLIT] += first_column << COLUMN_SHIFT
+        return self._replace(links=links)
+
+
+def join(parts: Sequence[Trees]) -> Trees:
+    """Put stores on the host one after another."""
+    if len(parts) == 1:
+        return parts[0]
+    sizes = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
+    fields = list(zip(*parts, strict=True))[1:]
+    return Trees(np.cumsum(sizes), *(np.concatenate(field) for field in fields))
