@@ -71,6 +71,16 @@ class Kernels(ABC):
         Arguments are C-contiguous arrays and Python scalars.
         """
 
+    def each_tile(
+        self, routine: Routine, shape: tuple[int, int], *arguments: Any
+    ) -> None:
+        """Call `routine(tile, first, count, *arguments)` to cover (tiles, lanes).
+
+        A call takes `count` lanes from `first` on. This suits long routines whose
+        branches depend only on the tile, and whose innermost loops are over lanes.
+        """
+        self.each(routine, shape, 1, *arguments)
+
     def map(
         self, function: Callable[["Kernels", Item], Result], items: Sequence[Item]
     ) -> Iterator[Result]:

@@ -107,6 +107,18 @@ class CpuKernels(Kernels):
         elif length:
             run_alone(kernel, 1, (length, length, across, arguments))
 
+    def each_tile(
+        self, routine: Routine, shape: tuple[int, int], *arguments: Any
+    ) -> None:
+        """Give a call all of a tile's lanes, so that its loops over them vectorise."""
+        tiles, lanes = shape
+        kernel, is_shared = _routine_driver(routine, True)
+        job = (1, tiles, 1, (lanes, *arguments))
+        if tiles > 1 and is_shared and self.threads > 1:
+            team_of(self.threads).run(kernel, tiles, job)
+        else:
+            run_alone(kernel, tiles, job)
+
     def map(
         self, function: Callable[[Kernels, Item], Result], items: Sequence[Item]
     ) -> Iterator[Result]:
