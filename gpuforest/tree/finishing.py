@@ -183,13 +183,13 @@ def _cheapest_up(
     is_kept = is_split & ((below < risk + alpha) | (alpha == 0.0))
     is_kept = is_kept & ((decrease >= least_decrease) | (least_decrease == 0.0))
     costs[node] = where(is_kept, below, risk + alpha)
-    is_cut[node] = where(is_kept, 0, 1)
+    is_cut[node] = integer(is_kept) == 0
 
 
 def _cut_down(index: Value, first: Value, is_cut: Value, links: Value) -> None:
     node = first + index
     is_split, left, right = _children(node, links)
-    is_leaf = (is_cut[node] == 1) | (links[node, PLACE] < 0)
+    is_leaf = is_cut[node] | (links[node, PLACE] < 0)
     links[left, PLACE] = where(is_split & is_leaf, -1, integer(links[left, PLACE]))
     links[right, PLACE] = where(is_split & is_leaf, -1, integer(links[right, PLACE]))
     links[node, SPLIT] = where(is_leaf, NO_SPLIT, integer(links[node, SPLIT]))
@@ -205,7 +205,7 @@ def prune(grower: Grower, draft: Draft, least_decrease: float = 0.0) -> bool:
     if alpha == 0.0 and least_decrease == 0.0:
         return False
     size = draft.links.shape[0]
-    is_cut = kernels.empty(size, kernels.xp.uint8)
+    is_cut = kernels.empty(size, kernels.xp.bool)
     arrays = (draft.links, draft.measures, kernels.empty(size), is_cut)
     _upwards(grower, _cheapest_up, alpha, float(least_decrease), *arrays)
     _downwards(grower, _cut_down, is_cut, draft.links)

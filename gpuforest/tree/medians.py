@@ -8,7 +8,7 @@ from gpuforest.formulas.routing import step_down
 from gpuforest.kernels.workspace import Step
 from gpuforest.tree.draft import NODE_IMPURITY, NODE_WEIGHT, Draft
 from gpuforest.tree.grower import Grower
-from gpuforest.tree.sums import Quantiles, group_sums, leaf_sums
+from gpuforest.tree.sums import Quantiles, group_sums, leaf_sums, line_scales
 
 
 def _advance_row(
@@ -62,7 +62,12 @@ class Medians:
                 weights / space.units[:, WEIGHT_SCALE, None]
             )
             medians.append(median[step.first :])
-        errors = leaf_sums(kernels, distances, self._homes, space.nodes[:size, TREE])
+        if (
+            step.first == 0
+        ):  # Distances only shrink, so the roots' scales serve all steps.
+            self._scales = line_scales(kernels, distances)
+        owners = space.nodes[:size, TREE]
+        errors = leaf_sums(kernels, distances, self._homes, owners, self._scales)
         self._medians.append(xp.stack(medians, axis=1))
         self._errors.append(errors[step.first :] / len(columns))
 

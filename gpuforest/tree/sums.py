@@ -10,7 +10,8 @@ def _choose_scale(line: Value, magnitudes: Value, scales: Value) -> None:
     scales[line] = scale_for(magnitudes[line])
 
 
-def _scales(kernels: Kernels, lines: Array) -> Array:
+def line_scales(kernels: Kernels, lines: Array) -> Array:
+    """Give the fixed-point scale of each line of a 2-D array."""
     xp, count = kernels.xp, lines.shape[0]
     sizes = xp.abs(lines)
     # A GPU sums a whole array much faster than it sums one long axis.
@@ -22,7 +23,7 @@ def _scales(kernels: Kernels, lines: Array) -> Array:
 
 def exact_sum(kernels: Kernels, amounts: Array) -> Array:
     """Sum a flat array in fixed point. Gives an array of one."""
-    scale = _scales(kernels, amounts[None, :])
+    scale = line_scales(kernels, amounts[None, :])
     return kernels.xp.sum(whole_value(amounts, scale)) / scale
 
 
@@ -40,7 +41,7 @@ def _round_weight(row: Value, weights: Value, scales: Value, whole: Value) -> No
 def whole_weights(kernels: Kernels, weights: Array) -> Array:
     """Scale flat weights to whole numbers, of which the positive stay positive."""
     whole = kernels.empty(weights.shape[0])
-    scales = _scales(kernels, weights[None, :])
+    scales = line_scales(kernels, weights[None, :])
     kernels.each(_round_weight, whole.shape[0], kernels.asarray(weights), scales, whole)
     return whole
 
@@ -53,13 +54,20 @@ def _add_to_leaf(
     )
 
 
-def leaf_sums(kernels: Kernels, amounts: Array, leaves: Array, owners: Array) -> Array:
+def leaf_sums(
+    kernels: Kernels,
+    amounts: Array,
+    leaves: Array,
+    owners: Array,
+    scales: Array | None = None,
+) -> Array:
     """Sum (trees, rows) amounts by the rows' leaves in a draft.
 
     `owners` gives each node's tree. Nodes that are no row's leaf get zero.
     """
     amounts = kernels.asarray(amounts)
-    scales, sums = _scales(kernels, amounts), kernels.zeros(owners.shape[0])
+    scales = line_scales(kernels, amounts) if scales is None else scales
+    sums = kernels.zeros(owners.shape[0])
     kernels.each(_add_to_leaf, amounts.shape, amounts, scales, leaves, sums)
     return sums / kernels.xp.take(scales, owners)
 

@@ -384,7 +384,7 @@ def test_transfers_copy_and_views_do_not(runtime):
     before = to_host(array)
     runtime.reinterpret(array, xp.uint64)[:] = 9
     assert list(before) == list(host) == [0, 1, 2, 3]
-    assert list(runtime.download(runtime.contiguous(array[::2]))) == [9, 9]
+    assert list(runtime.download(runtime.asarray(array[::2]))) == [9, 9]
 
 
 def test_launches_and_bytes_are_counted(runtime):

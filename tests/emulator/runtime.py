@@ -5,6 +5,7 @@ import ctypes
 import array_api_strict
 import numpy as np
 
+from gpuforest.arrays import to_host
 from tests.emulator import memory, watch
 from tests.emulator.build import build, engine
 from tests.emulator.memory import address_of, allocation_of, is_on_device
@@ -176,7 +177,9 @@ class EmulatedRuntime:
             for name, size, length in program.shared
         ]
 
-    def contiguous(self, array):
+    def asarray(self, array):
+        if not is_on_device(array):
+            return self.upload(np.ascontiguousarray(to_host(array)))
         data = self._data_of(array)
         if not data.flags.c_contiguous:
             watch.require_written("contiguous", [array])

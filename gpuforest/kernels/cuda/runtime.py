@@ -1,7 +1,7 @@
-"""Every CuPy-specific host call. The tests' emulator stands in for this class."""
+"""Every CuPy-specific host call. The tests' emulator stands in for `Runtime`."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -9,16 +9,16 @@ import array_api_compat.cupy
 import cupy
 import numpy as np
 
-from gpuforest.arrays import Array, Namespace
+from gpuforest.arrays import Array, Namespace, to_host
+from gpuforest.kernels.base import Work
 from gpuforest.kernels.cuda.compiler import HEADERS, Function, Signature, transpile
 
-DEFAULT_SHARED_BYTES = 48 << 10
 _SCALARS = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
 @functools.cache
 def _load(
-    kernel: Function, key: tuple[Any, ...], threads: int, shared: int, device: int
+    kernel: Function, key: tuple[Any, ...], threads: int, runtime: "Runtime"
 ) -> Any:
     """Compile a kernel for a device; CuPy keeps the machine code on disk."""
     signature: Signature = tuple(
@@ -29,9 +29,45 @@ def _load(
     )
     source = transpile(kernel, signature, threads)
     loaded = cupy.RawKernel(HEADERS + source.code, source.name, source.options)
-    if shared > DEFAULT_SHARED_BYTES:
-        loaded.max_dynamic_shared_size_bytes = shared
+    if "extern " in source.code.replace('extern "C"', ""):  # Dynamic shared memory.
+        limit = runtime.shared_bytes - loaded.shared_size_bytes
+        loaded.max_dynamic_shared_size_bytes = limit
     return loaded.kernel
+
+
+class _Replay:
+    """Runs work once, which compiles its kernels; then records it as a CUDA graph."""
+
+    def __init__(self, work: Work) -> None:
+        self._work, self._has_run = work, False
+        self._graph: Any = None
+        self._memory: list[Any] = []  # The graph uses it for as long as it lives.
+        self._results: tuple[Array, ...] = ()
+
+    def _record(self) -> None:
+        stream, allocator = cupy.cuda.get_current_stream(), cupy.cuda.get_allocator()
+
+        def allocate(size: int) -> Any:
+            with stream:  # The stream that will replay it.
+                self._memory.append(allocator(size))
+            return self._memory[-1]
+
+        recorder = cupy.cuda.Stream(non_blocking=True)
+        with cupy.cuda.using_allocator(allocate), recorder:
+            recorder.begin_capture()
+            try:
+                self._results = self._work()
+            finally:
+                self._graph = recorder.end_capture()
+
+    def __call__(self) -> tuple[Array, ...]:
+        if not self._has_run:
+            self._has_run = True
+            return self._work()
+        if self._graph is None:
+            self._record()
+        self._graph.launch()
+        return tuple(result.copy() for result in self._results)
 
 
 class Runtime:
@@ -52,8 +88,10 @@ class Runtime:
         return context
 
     def free_bytes(self) -> int:
-        pooled = cupy.get_default_memory_pool().free_bytes()
-        return int(self.device.mem_info[0] + pooled)
+        pool = cupy.get_default_memory_pool()
+        free = self.device.mem_info[0] + pool.free_bytes()
+        limit = pool.get_limit()
+        return int(min(free, limit - pool.used_bytes()) if limit else free)
 
     def launch(
         self,
@@ -70,23 +108,34 @@ class Runtime:
                 for value in arguments
             ]
         )
-        loaded = _load(kernel, key, threads, shared_bytes, self.device.id)
+        loaded = _load(kernel, key, threads, self)
         loaded((blocks,), (threads,), tuple(arguments), shared_bytes)
 
-    def contiguous(self, array: Array) -> Array:
-        return cupy.ascontiguousarray(array)
+    def asarray(self, array: Array) -> Array:
+        """Give an array from anywhere as a C-contiguous one on this GPU."""
+        if not isinstance(array, cupy.ndarray):
+            array = to_host(array)
+        return cupy.asarray(array, order="C")
 
     def reinterpret(self, array: Array, dtype: Any) -> Array:
         """View a contiguous array's bytes as another dtype, along the last axis."""
         return array.view(dtype)
 
-    def upload(self, array: Array) -> Array:
-        """Bring a NumPy array here."""
-        return cupy.asarray(array)
+    def replayable(self, work: Work) -> Work:
+        return _Replay(work)
 
-    def download(self, array: Array) -> Array:
-        return array.get()
 
-    def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
-        """Give a faster way to repeat work that has fixed shapes and no host read."""
-        return work
+@functools.cache
+def _runtime(index: int) -> Runtime:
+    count = cupy.cuda.runtime.getDeviceCount()
+    if index >= count:
+        raise RuntimeError(f"there is no cuda:{index}, as {count} GPUs are visible.")
+    runtime = Runtime(index)
+    with runtime.activate():
+        cupy.arange(1)  # Fails here if the compiler or its headers are missing.
+    return runtime
+
+
+def open_runtime(index: int | None) -> Runtime:
+    """Open a GPU: the current one if `index` is None."""
+    return _runtime(cupy.cuda.get_device_id() if index is None else index)
