@@ -4,12 +4,14 @@ Row weights are kept as logarithms, so they stay finite however far they spread.
 """
 
 import math
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gpuforest.arrays import Array, to_host
-from gpuforest.ensembles.bagging import Progress
+from gpuforest.data.table import Table
+from gpuforest.ensembles.bagging import Progress, votes
 from gpuforest.ensembles.sampling import Bags
 from gpuforest.formulas.elementary import HUGE, exp, log
 from gpuforest.formulas.primitives import Value, where
@@ -91,6 +93,7 @@ def adaboost(
     rows, plan = cart.data.n_rows, cart.plan
     classes = plan.class_counts[0] if plan.class_counts else 2
     logs = kernels.zeros(rows) if weights is None else _logarithms(kernels, weights)
+    draws = rows if weights is None else int(kernels.xp.count_nonzero(weights))
     grower = Grower(kernels, cart.data, plan, 1, 0, cart.labels)
     drafts, strengths, errors = [], [], []
     for number in range(rounds):
@@ -103,7 +106,7 @@ def adaboost(
                 grower, shares if tree_weights is None else shares * tree_weights
             )
         else:
-            counts = Bags(plan.seed, rows, rows, weights=weights).counts(
+            counts = Bags(plan.seed, rows, draws, weights=weights).counts(
                 kernels, number, 1
             )
             draft = cart.grow(grower, tree_weights, counts)
@@ -149,3 +152,28 @@ def weighted_median(kernels: Kernels, predictions: Array, strengths: Array) -> A
     before = xp.count_nonzero(running < 0.5 * running[:, -1:], axis=1, keepdims=True)
     middle = xp.take_along_axis(order, before, axis=1)
     return xp.take_along_axis(predictions, middle, axis=1)[:, 0]
+
+
+def tree_predictions(kernels: Kernels, model: Model, table: Table) -> Iterator[Array]:
+    """Yield every tree's prediction, (rows, trees), for one run of rows after another."""
+    xp, resident = kernels.xp, model.resident(kernels)
+    step = max(1, kernels.block_cells // model.trees.n_trees)
+    for _, bins in model.binned_blocks(kernels, table):
+        for start in range(0, bins.shape[0], step):
+            part = bins[start : min(start + step, bins.shape[0]), :]
+            leaves = xp.astype(kernels.find_leaves(part, resident.paths), xp.int64)
+            nodes = xp.reshape(leaves.T + resident.paths.roots, (-1,))
+            values = xp.take(resident.values[:, 0], nodes)
+            yield xp.reshape(values, (part.shape[0], -1))
+
+
+def vote_margins(model: Model, strengths: Array) -> Model:
+    """Give SAMME's sum: a tree adds its strength to one class, at the others' cost.
+
+    Two classes have one channel: the second's lead.
+    """
+    classes = model.trees.values.shape[1]
+    ballots = votes(model, (classes,), strengths).trees.values
+    against = ballots.sum(axis=1, keepdims=True) - ballots
+    margins = ballots - against / max(classes - 1, 1)
+    return model.with_values(np.diff(margins) if classes == 2 else margins)

@@ -28,6 +28,15 @@ from gpuforest.tree.sums import Quantiles, whole_weights
 from gpuforest.tree.trees import Trees, join
 
 _DRAFT_NODES = 1 << 20  # Drafts are assembled, and freed, whenever they hold this many.
+_NO_TREES = Trees(
+    np.zeros(1, np.int64),
+    np.empty((0, 2), np.int32),
+    np.empty((0, 32), np.uint8),
+    np.empty(0, np.int32),
+    np.empty(0),
+    np.empty(0),
+    np.empty((0, 1)),
+)
 
 
 class Losses(NamedTuple):
@@ -207,5 +216,7 @@ class Booster:
     def trees(self, rounds: int) -> Trees:
         """Give the trees of the first `rounds` rounds that this booster ran."""
         self._finish_drafts()
+        if not self._finished:
+            return _NO_TREES
         self._finished = [join(self._finished)]
         return self._finished[0].section(0, rounds * self._loss.outputs)

@@ -114,15 +114,7 @@ class FormulaLoss(Loss):
             share = self.quantile if self.line_search == "quantile" else 0.5
             whole = _whole_or_ones(kernels, weights, targets.shape[0])
             return to_host(Quantiles(kernels, targets, whole).overall(share))
-        mean = exact_mean(kernels, targets, weights)
-        # A second pass removes the first one's rounding, which a large offset magnifies.
-        mean += exact_mean(kernels, targets - mean, weights)
-        if self.link == "log":
-            mean = math.log(max(mean, 1e-300))
-        elif self.link != "identity":
-            mean = min(max(mean, _LEAST_SHARE), 1.0 - _LEAST_SHARE)
-            mean = math.log(mean / (1.0 - mean)) / (1 + (self.link == "half_logit"))
-        return np.array([mean])
+        return np.array([linked_mean(kernels, self.link, targets, weights)])
 
     def fill_slopes(self, kernels: Kernels, rows: Rows, statistics: Array) -> None:
         raw, pairs = (
@@ -140,6 +132,21 @@ class FormulaLoss(Loss):
 
 
 _LEAST_SHARE = 1e-15  # Keeps the raw score of a class of no weight finite.
+
+
+def linked_mean(
+    kernels: Kernels, link: Link, targets: Array, weights: Array | None
+) -> float:
+    """Give the raw prediction that stands for the targets' mean."""
+    mean = exact_mean(kernels, targets, weights)
+    # A second pass removes the first one's rounding, which an offset magnifies.
+    mean += exact_mean(kernels, targets - mean, weights)
+    if link == "log":
+        mean = math.log(max(mean, 1e-300))
+    elif link != "identity":
+        mean = min(max(mean, _LEAST_SHARE), 1.0 - _LEAST_SHARE)
+        mean = math.log(mean / (1.0 - mean)) / (1 + (link == "half_logit"))
+    return mean
 
 
 def _whole_or_ones(kernels: Kernels, weights: Array | None, rows: int) -> Array:

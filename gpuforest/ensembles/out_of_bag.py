@@ -69,8 +69,12 @@ def out_of_bag(
     bags: Bags,
     targets: Array,
     class_counts: tuple[int, ...] = (),
+    active: Array | None = None,
 ) -> OutOfBag:
-    """The curve's error is the mean squared error, or the misclassification rate."""
+    """The curve's error is the mean squared error, or the misclassification rate.
+
+    Rows outside the mask `active` are predicted, but add nothing to the curve.
+    """
     xp, rows, trees = kernels.xp, table.n_rows, model.trees.n_trees
     resident, bags = model.resident(kernels), bags.on(kernels)
     bins = model.bins(kernels, table)
@@ -94,6 +98,9 @@ def out_of_bag(
             channels = (output, bounds[output], bounds[output + 1], bool(class_counts))
             outputs = (totals, tallies, errors, is_scored)
             kernels.each(_tally_row, rows, *channels, *inputs, *outputs)
+            if active is not None:
+                errors[...] = xp.where(active, errors, 0.0)
+                is_scored &= active
             error_sums[batch] += to_host(xp.sum(errors, axis=1))
             scored[batch] += to_host(xp.count_nonzero(is_scored, axis=1))
     curve = np.divide(error_sums, scored, out=np.full(trees, np.nan), where=scored > 0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuforest.arrays import Array, to_host
 from gpuforest.formulas import random
-from gpuforest.formulas.elementary import count_below, log
+from gpuforest.formulas.elementary import count_below
 from gpuforest.formulas.primitives import Value, add_at, integer, real
 from gpuforest.formulas.random import ROW_STREAM, derive, shuffled, tree_key, uniform
 from gpuforest.kernels.base import Kernels
@@ -41,23 +41,26 @@ def _draw_without_replacement(
     counts[tree, unit] = integer(place < draws)
 
 
-def _time_arrival(
-    tree: Value, unit: Value, seed: Value, first: Value, weights: Value, times: Value
-) -> None:
-    """The first of these exponential waits are a weighted draw without replacement."""
-    wait = -log(uniform(row_key(seed, first + tree), unit))
-    times[tree, unit] = wait / weights[unit]
+def _rank_positive(kernels: Kernels, weights: Array) -> tuple[Array, int]:
+    """Number the units of positive weight, so that the others affect no draw."""
+    xp = kernels.xp
+    running = xp.cumulative_sum(xp.astype(weights > 0.0, xp.int64))
+    return xp.maximum(running - 1, 0), int(running[-1])
 
 
 @dataclass(frozen=True)
 class Bags:
-    """Each tree's sample: `draws` units, which are rows, or else groups of rows."""
+    """Each tree's sample: `draws` units, which are rows, or else groups of rows.
+
+    With replacement, draws are in proportion to the units' weights. Without, all units
+    of positive weight have the same chance.
+    """
 
     seed: int
     units: int
     draws: int
     replace: bool = True
-    weights: Array | None = None  # (units,): draws are in proportion to them
+    weights: Array | None = None  # (units,) float64
     groups: Array | None = None  # (rows,) int32: each row's unit
 
     def on(self, kernels: Kernels | None) -> "Bags":
@@ -68,6 +71,16 @@ class Bags:
             for array in (self.weights, self.groups)
         )
         return Bags(self.seed, self.units, self.draws, self.replace, weights, groups)
+
+    @property
+    def n_rows(self) -> int:
+        return self.units if self.groups is None else int(self.groups.shape[0])
+
+    def matches(self, other: "Bags | None") -> bool:
+        """Tell whether two bags on the host draw the same samples."""
+        return other is not None and all(
+            map(np.array_equal, vars(self).values(), vars(other).values())
+        )
 
     def counts(self, kernels: Kernels, first_tree: int, trees: int) -> Array:
         """Give how often each of some trees drew each row: (trees, rows) int32."""
@@ -85,10 +98,10 @@ class Bags:
             size = (self.draws, random.bits_for(self.units))
             kernels.each(_draw_without_replacement, shape, *source, *size, counts)
         else:
-            times = kernels.empty(shape)
-            kernels.each(_time_arrival, shape, *source, self.weights, times)
-            last = xp.sort(times, axis=1)[:, min(self.draws, self.units) - 1, None]
-            counts = xp.astype((times <= last) & (self.weights > 0.0), xp.int32)
+            ranks, units = _rank_positive(kernels, self.weights)
+            dense = Bags(self.seed, units, self.draws, replace=False)
+            counts = xp.take(dense.counts(kernels, first_tree, trees), ranks, axis=1)
+            counts = counts * xp.astype(self.weights > 0.0, xp.int32)
         if self.groups is not None:
             counts = xp.take(counts, self.groups, axis=1)
         return kernels.asarray(counts)
@@ -123,25 +136,24 @@ def hold_out(
     weights: Array | None = None,
     labels: Array | None = None,
 ) -> Array:
-    """Mark a share `count / rows` of the rows of positive weight, for validation.
+    """Mark `count` of the rows of positive weight, for validation.
 
     With flat class `labels`, each class gives its share, but always keeps a row.
     """
     xp = kernels.xp
+    if weights is not None:
+        ranks, units = _rank_positive(kernels, weights)
+        labels = None if labels is None else labels[weights > 0.0]
+        is_held = hold_out(kernels, seed, units, count, labels=labels)
+        return xp.take(is_held, ranks) & (weights > 0.0)
     order = kernels.empty(rows, xp.int64)
     key = derive(seed, random.HOLDOUT_STREAM)
     kernels.each(_shuffle_row, rows, key, random.bits_for(rows), order)
-    if weights is None and labels is None:
+    if labels is None:
         return order < count
-    if weights is not None:
-        order = order[xp.take(weights, order) > 0.0]
-    classes = kernels.zeros(order.shape[0], xp.int64)
-    if labels is not None:
-        classes = xp.astype(xp.take(labels, order), xp.int64)
-        keys = xp.sort(
-            (classes << 32) + kernels.arange(0, order.shape[0]), stable=False
-        )
-        classes, order = keys >> 32, xp.take(order, keys & (2**32 - 1))
+    classes = xp.astype(xp.take(labels, order), xp.int64)
+    keys = xp.sort((classes << 32) + kernels.arange(0, rows), stable=False)
+    classes, order = keys >> 32, xp.take(order, keys & (2**32 - 1))
     is_held = kernels.zeros(rows, xp.bool)
     kernels.each(_hold_evenly, order.shape[0], count / rows, order, classes, is_held)
     return is_held

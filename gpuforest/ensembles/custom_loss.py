@@ -1,0 +1,104 @@
+"""A user's own loss, and its adapter to the boosting loop."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from gpuforest.arrays import Array, Namespace
+from gpuforest.ensembles.losses import Link, Loss, Rows, SoftmaxLoss, linked_mean
+from gpuforest.kernels.base import Kernels
+from gpuforest.tree.sums import exact_mean
+
+_BASELINE_STEPS = 30
+
+
+class CustomLoss(ABC):
+    """Subclass this, and pass an instance as a booster's `loss`.
+
+    Write the methods with the array library `xp`, and they run on any device. `y` is
+    (rows,) float64; for a classifier it holds positions in `classes_`. `raw` is the
+    (rows,) raw prediction, or (rows, classes) for more than two classes. Leave both
+    unchanged, and leave out sample weights, which are applied for you.
+
+    A regressor predicts `raw`, or its exponential if you set `link = "log"`. A
+    classifier's probabilities are the logistic function or the softmax of `raw`.
+    """
+
+    link: Link = "identity"
+
+    @abstractmethod
+    def value(self, xp: Namespace, y: Array, raw: Array) -> Array:
+        """Give each row's loss: (rows,)."""
+
+    @abstractmethod
+    def gradient(self, xp: Namespace, y: Array, raw: Array) -> Array:
+        """Give the loss's derivative by `raw`, in the shape of `raw`."""
+
+    def hessian(self, xp: Namespace, y: Array, raw: Array) -> Array:
+        """Give the second derivative, or a stand-in for it that is never negative."""
+        return xp.ones_like(raw)
+
+
+class AdaptedLoss(Loss):
+    is_replayable = False  # The user's code may do anything between two kernels.
+
+    def __init__(self, custom: CustomLoss, classes: int) -> None:
+        if custom.link not in (("identity",) if classes else ("identity", "log")):
+            raise ValueError(
+                "A custom loss's link may be 'identity' or 'log' in a regressor, and "
+                f"cannot be set in a classifier; got {custom.link!r}."
+            )
+        self._custom = custom
+        self.outputs = classes if classes > 2 else 1
+        self.link = "softmax" if classes > 2 else "logit" if classes else custom.link
+
+    def _call(self, kernels: Kernels, method: str, targets: Array, raw: Array) -> Array:
+        xp, name = kernels.xp, f"{type(self._custom).__name__}.{method}"
+        raw = raw[:, 0] if self.outputs == 1 else raw
+        result = getattr(self._custom, method)(xp, targets, raw)
+        expected = targets.shape if method == "value" else raw.shape
+        if (shape := getattr(result, "shape", None)) != expected:
+            raise ValueError(f"{name} must give shape {expected}, but gave {shape}.")
+        result = xp.astype(result, xp.float64, copy=False)
+        if method != "value" and not xp.all(xp.isfinite(result)):
+            raise ValueError(f"{name} gave NaN or infinity.")
+        if method == "hessian" and xp.any(result < 0.0):
+            raise ValueError(f"{name} gave a negative value; clip it at zero.")
+        return result
+
+    def baseline(
+        self, kernels: Kernels, targets: Array, weights: Array | None
+    ) -> Array:
+        """Take Newton's steps from the mean, halving those that raise the loss."""
+        if self.outputs > 1:
+            return SoftmaxLoss(self.outputs).baseline(kernels, targets, weights)
+
+        def mean(method: str, constant: float) -> float:
+            raw = kernels.zeros((targets.shape[0], 1)) + constant
+            values = self._call(kernels, method, targets, raw)
+            if not kernels.xp.all(kernels.xp.isfinite(values)):
+                return np.inf
+            return exact_mean(kernels, values, weights)
+
+        best = linked_mean(kernels, self.link, targets, weights)
+        lowest, step = mean("value", best), None
+        for _ in range(_BASELINE_STEPS):
+            if step is None:
+                step = -mean("gradient", best) / (mean("hessian", best) or np.inf)
+            if abs(step) <= 1e-12 * abs(best):
+                break
+            if (loss := mean("value", best + step)) < lowest:
+                best, lowest, step = best + step, loss, None
+            else:
+                step /= 2.0
+        return np.array([best])
+
+    def fill_slopes(self, kernels: Kernels, rows: Rows, statistics: Array) -> None:
+        for field, (method, sign) in enumerate((("hessian", 1.0), ("gradient", -1.0))):
+            slopes = sign * self._call(kernels, method, rows.targets, rows.raw)
+            slopes = slopes[None, :] if self.outputs == 1 else slopes.T
+            is_weighted = rows.weights.shape[0] > 0
+            statistics[:, :, field] = slopes * rows.weights if is_weighted else slopes
+
+    def values(self, kernels: Kernels, rows: Rows) -> Array:
+        return kernels.asarray(self._call(kernels, "value", rows.targets, rows.raw))

@@ -1,0 +1,304 @@
+"""Averages of independent trees: what bagging, forests and extra trees share."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils._param_validation import Interval, RealNotInt
+
+from gpuforest.arrays import Array, to_host
+from gpuforest.data import Table, decode_labels, like_input, read_groups
+from gpuforest.data.limits import MAX_ROWS
+from gpuforest.ensembles.bagging import grow_forest, votes
+from gpuforest.ensembles.out_of_bag import out_of_bag
+from gpuforest.ensembles.sampling import Bags, FeatureBags
+from gpuforest.estimators.ensemble import StagedClassifier, WithMembers
+from gpuforest.estimators.fitted import Additive, Fitted
+from gpuforest.estimators.parameters import at_least, one_of, parameter, with_parameters
+from gpuforest.estimators.tasks import by_output, squeezed
+from gpuforest.estimators.training import Training, product
+from gpuforest.estimators.tree_view import visited_nodes
+from gpuforest.kernels.base import Kernels
+from gpuforest.kernels.choice import choose_kernels
+from gpuforest.tree.model import Model
+from gpuforest.tree.sums import exact_sum, group_sums
+
+
+def _averaged_model(fitted: Fitted) -> Model:
+    if not fitted.votes:
+        return fitted.model
+    if "votes" not in fitted.cache:
+        fitted.cache["votes"] = votes(fitted.model, fitted.class_counts)
+    model: Model = fitted.cache["votes"]
+    return model
+
+
+@with_parameters
+class Bagged(WithMembers):
+    """Trees grown on random samples."""
+
+    n_estimators: int = parameter(100, "The number of trees.", at_least(1))
+    _: KW_ONLY
+    warm_start: bool = parameter(
+        False, "Keep the trees of the last fit, and add to them.", "boolean"
+    )
+    oob_score: Any = parameter(
+        False,
+        "Predict each training row with the trees that did not draw it. This sets "
+        "`oob_prediction_` or `oob_decision_function_`; `oob_score_`, which is R² or "
+        "accuracy unless this is a function of (y, predictions); and `oob_curve_`, the "
+        "mean squared error or misclassification rate after each tree.",
+        "boolean",
+        callable,
+    )
+    max_samples: float | None = parameter(
+        None,
+        "Draws for each tree: a count, a float share of the rows (in a bootstrap, of "
+        "their total weight), or None for as many as there are rows.",
+        at_least(1),
+        Interval(RealNotInt, 0.0, None, closed="neither"),
+        None,
+    )
+    bootstrap: bool = parameter(
+        True,
+        "Draw each tree's rows with replacement, in proportion to their weights.",
+        "boolean",
+    )
+
+    _is_multi_output = True
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.oob_score and not self.bootstrap:
+            raise ValueError("Out of bag estimation only available if bootstrap=True.")
+
+    def _feature_bags(self, training: Training) -> FeatureBags | None:
+        return None
+
+    def _class_weights(self, training: Training, choice: Any) -> tuple[Array, bool]:
+        """Give the rows' class weights, and whether to balance each bag instead."""
+        if choice == "balanced_subsample" and self.bootstrap:
+            return None, True
+        choice = "balanced" if choice == "balanced_subsample" else choice
+        return training.class_weights(choice, by_weight=True), False
+
+    def _draws(self, units: int, total_weight: float) -> int:
+        if self.max_samples is None:
+            return units
+        draws = int(self.max_samples)
+        if not isinstance(self.max_samples, Integral):
+            draws = max(1, int(self.max_samples * total_weight))
+            if draws < max(10, units ** (1 / 3)):
+                warnings.warn(
+                    f"max_samples={self.max_samples} of a total weight of "
+                    f"{total_weight:g} gives each tree a low number ({draws}) of "
+                    "samples. Pass an integer to set the number itself.",
+                    stacklevel=4,
+                )
+        most = MAX_ROWS if self.bootstrap else units
+        if draws > most:
+            raise ValueError(
+                f"max_samples={self.max_samples} asks for {draws:,} draws; with "
+                f"bootstrap={self.bootstrap} it must be <= {most:,}."
+            )
+        return draws
+
+    def _bags(self, training: Training, groups: Any) -> tuple[Bags | None, Array]:
+        """Give the trees' samples, and the weights that multiply what is drawn."""
+        kernels, xp, weights = training.kernels, training.kernels.xp, training.weights
+        seed, units, active = training.seed, training.table.n_rows, training.active
+        if not self.bootstrap and self.max_samples is None:
+            if groups is not None:
+                raise ValueError(
+                    "groups say how rows are drawn, but with bootstrap=False every "
+                    "tree gets all rows."
+                )
+            return None, weights
+        if self.bootstrap and groups is None and weights is not None:
+            draws = self._draws(
+                training.n_active, float(exact_sum(kernels, weights)[0])
+            )
+            # A copy, since these may be the user's own array.
+            return Bags(seed, units, draws, True, to_host(weights).copy()), None
+        chances = None if active is None else xp.astype(active, xp.float64)
+        if groups is not None:
+            groups, units = read_groups(groups, units)
+            if chances is not None:
+                chances = xp.sign(group_sums(kernels, chances, groups, units))
+        count = units if chances is None else int(xp.count_nonzero(chances))
+        draws = self._draws(count, count)
+        bags = Bags(seed, units, draws, bool(self.bootstrap), chances, groups)
+        return bags.on(None), weights
+
+    def _new_trees(self, previous: Fitted | None) -> range:
+        grown = 0 if previous is None else previous.model.n_rounds
+        if self.n_estimators < grown:
+            raise ValueError(
+                f"n_estimators={self.n_estimators} must be larger or equal to "
+                f"len(estimators_)={grown} when warm_start==True."
+            )
+        if self.n_estimators == grown:
+            warnings.warn(
+                "Warm-start fitting without increasing n_estimators does not fit new "
+                "trees.",
+                stacklevel=3,
+            )
+        return range(grown, self.n_estimators)
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None
+    ) -> Self:
+        """Grow the trees. y is (rows,) or (rows, outputs).
+
+        With `groups`, a label for each row, a tree draws whole groups, all with the
+        same chance, and sample weights multiply what it draws.
+        """
+        with self._training(X, y, sample_weight, self.warm_start) as training:
+            template, previous = self._template(), training.previous
+            trees = self._new_trees(previous)
+            bags, weights = self._bags(training, groups)
+            feature_bags = self._feature_bags(training)
+            is_mixed = previous is not None and (
+                previous.has_mixed_bags
+                or not (bags.matches(previous.bags) if bags else previous.bags is None)
+            )
+            if is_mixed and self.oob_score:
+                raise ValueError(
+                    "Out-of-bag estimates after a warm start need the rows, weights, "
+                    "groups and max_samples of the earlier trees."
+                )
+            if previous is not None and previous.feature_bags != feature_bags:
+                raise ValueError(
+                    "A warm start cannot change max_features or bootstrap_features."
+                )
+            if previous is not None and not trees:
+                fitted = previous
+            else:
+                factors, balances = self._class_weights(
+                    training, template._class_weight
+                )
+                cart = template._cart(
+                    training, product(training.weights, factors), feature_bags
+                )
+                sampling = (product(weights, factors), bags, balances)
+                with self._progress(len(trees), "tree") as progress:
+                    model = grow_forest(
+                        training.kernels, cart, trees, *sampling, progress
+                    )
+                del cart  # Its bins make room for the out-of-bag work.
+                fitted = training.fitted(
+                    model,
+                    bags=None if is_mixed else bags,
+                    has_mixed_bags=is_mixed,
+                    feature_bags=feature_bags,
+                    attributes={}
+                    if bags or is_mixed
+                    else {"_n_rows": training.table.n_rows},
+                )
+            fitted = replace(fitted, votes=getattr(self, "voting", "soft") == "hard")
+            if self.oob_score and bags is not None:
+                scores = self._out_of_bag(training, _averaged_model(fitted), bags)
+                fitted = replace(fitted, attributes=scores)
+        return self._adopt(fitted)
+
+    def _out_of_bag(
+        self, training: Training, model: Model, bags: Bags
+    ) -> dict[str, Any]:
+        counts, active = training.class_counts, training.active
+        result = out_of_bag(
+            training.kernels,
+            model,
+            training.table,
+            bags,
+            training.targets,
+            counts,
+            active,
+        )
+        raw, truth = to_host(result.predictions), to_host(training.targets)
+        is_active = np.ones(len(raw), bool) if active is None else to_host(active)
+        is_scored = is_active & ~np.isnan(raw[:, 0])
+        if unscored := np.count_nonzero(is_active & ~is_scored):
+            warnings.warn(
+                f"Some inputs do not have OOB scores: {unscored:,} of "
+                f"{training.n_active:,} rows were drawn by every tree. Their "
+                "predictions are NaN, and are not scored. Use more trees.",
+                stacklevel=3,
+            )
+        attributes: dict[str, Any] = {"oob_curve_": result.curve, "oob_score_": np.nan}
+        if training.classes is None:
+            attributes["oob_prediction_"] = squeezed(raw)
+            pair = [squeezed(array[is_scored]) for array in (truth, raw)]
+        else:
+            parts = by_output(raw, counts)
+            shares = np.zeros((len(raw), max(counts), len(counts)))
+            for output, part in enumerate(parts):
+                shares[:, : counts[output], output] = part
+            attributes["oob_decision_function_"] = (
+                shares[:, :, 0] if len(counts) == 1 else shares
+            )
+            guesses = shares[is_scored].argmax(axis=1)
+            pair = [
+                decode_labels(training.classes, codes, raw)
+                for codes in (truth[is_scored], guesses)
+            ]
+        if is_scored.any():
+            metric = self.oob_score if callable(self.oob_score) else self._metric
+            attributes["oob_score_"] = metric(*pair)
+        return attributes
+
+    def _additive_form(self) -> Additive:
+        model = _averaged_model(self._fitted)
+        return Additive(model, float(model.trees.n_trees))
+
+    def _raw_stages(self, kernels: Kernels, table: Table, X: Any) -> Iterator[Array]:
+        stages = self._additive_form().model.staged_totals(kernels, table)
+        return (totals / float(trees) for trees, totals in enumerate(stages, 1))
+
+    def _impurity_decreases(self) -> Array:
+        return self._tree_importances().sum(axis=0)
+
+    @property
+    def estimators_samples_(self) -> list[Array]:
+        """For each tree, the rows that it drew, in order and with repeats."""
+        fitted = self._fitted
+        trees = fitted.model.n_rounds
+        if fitted.has_mixed_bags:
+            raise AttributeError(
+                "estimators_samples_ is lost after a warm start that draws other samples."
+            )
+        if fitted.bags is None:
+            return [np.arange(fitted.attributes["_n_rows"]) for _ in range(trees)]
+        rows = np.arange(fitted.bags.n_rows)
+        kernels = choose_kernels("cpu", self.kernels, self.n_jobs, rows, False)
+        return [
+            np.repeat(rows, fitted.bags.counts(kernels, tree, 1)[0])
+            for tree in range(trees)
+        ]
+
+    def apply(self, X: Any) -> Array:
+        """Give each row's leaf in each tree: (rows, trees)."""
+        return like_input(self._leaves(X), X)
+
+    def decision_path(self, X: Any) -> tuple[Any, Array]:
+        """Mark the nodes that each row visits, in a (rows, all nodes) sparse array.
+
+        Also give the column of each tree's root, and then the number of columns.
+        """
+        trees = self._fitted.model.trees
+        return visited_nodes(trees, to_host(self._leaves(X))), trees.offsets.copy()
+
+
+@with_parameters
+class Voting(StagedClassifier):
+    """A classifier of bagged trees."""
+
+    _: KW_ONLY
+    voting: str = parameter(
+        "soft",
+        '"soft" averages the trees\' probabilities. "hard" gives each tree one vote, '
+        "and the shares of the votes as probabilities.",
+        one_of("soft", "hard"),
+    )

@@ -1,0 +1,210 @@
+"""What all estimators share: where work runs, the fit's frame, and raw predictions."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import KW_ONLY
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, InvalidParameterError
+
+from gpuforest.arrays import Array, namespace_of
+from gpuforest.data import Table, count_rows, learn_table, read_weights
+from gpuforest.estimators.fitted import Additive, Fitted
+from gpuforest.estimators.parameters import one_of, parameter, with_parameters
+from gpuforest.estimators.training import Training, read_y
+from gpuforest.formulas.layout import BINS
+from gpuforest.formulas.random import KEY_MASK
+from gpuforest.kernels.base import Kernels
+from gpuforest.kernels.choice import DEVICE_PATTERN, KERNEL_SETS, choose_kernels
+
+# Turns raw predictions on a device into what the user gets for X.
+Finish = Callable[[Kernels, Array, Any], Any]
+
+
+@with_parameters
+class Estimator(BaseEstimator):
+    """The base of all gpuforest's estimators."""
+
+    _: KW_ONLY
+    n_jobs: int | None = parameter(
+        None,
+        "CPU threads. None takes the cores that the process may use, up to "
+        "OMP_NUM_THREADS; -1 takes them all. Results do not depend on it.",
+        Integral,
+        None,
+    )
+    kernels: str = parameter(
+        "native",
+        '"native" runs compiled kernels. "array_api" runs the portable ones, which are '
+        "much slower and give the same model.",
+        one_of(*KERNEL_SETS),
+    )
+    device: str = parameter(
+        "auto",
+        'Where to fit: "cpu", "cuda", "cuda:N", or "auto", which follows data on a GPU '
+        "and takes other data to a GPU if one is usable. A prediction runs where its "
+        'input is, except that "cpu" copies GPU input to the host.',
+        str,
+    )
+    max_bins: int = parameter(
+        BINS - 1,
+        "The most bins for a numeric feature, beside one for missing values.",
+        Interval(Integral, 2, BINS - 1, closed="both"),
+    )
+    categorical_features: Any = parameter(
+        "from_dtype",
+        'Features that are split by sets of levels: "from_dtype" for category and text '
+        "columns; a list of names or indices, or a mask; or None.",
+        "array-like",
+        one_of("from_dtype"),
+        None,
+    )
+    random_state: Any = parameter(
+        None,
+        "An integer or RandomState that fixes every random choice, on any device.",
+        "random_state",
+    )
+
+    _is_classifier: ClassVar[bool]
+    _is_multi_output: ClassVar[bool] = False
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_state" in self.__dict__
+
+    @property
+    def _fitted(self) -> Fitted:
+        fitted: Fitted | None = self.__dict__.get("_state")
+        if fitted is None:
+            raise NotFittedError(
+                f"This {type(self).__name__} instance is not fitted yet. Call 'fit' "
+                "before using it."
+            )
+        return fitted
+
+    def _without_shown(self) -> dict[str, Any]:
+        shown = self._fitted.shown() if self.__sklearn_is_fitted__() else {}
+        return {name: item for name, item in vars(self).items() if name not in shown}
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        """Replace the fitted state in one assignment, so none is ever half-changed."""
+        self.__dict__ = self._without_shown() | fitted.shown() | {"_state": fitted}
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._without_shown()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if "_state" in state:
+            self._adopt(state["_state"])
+
+    def _check_parameters(self) -> None:
+        """Refuse what is wrong whatever the data. Subclasses add their own checks."""
+        self._validate_params()
+        if not DEVICE_PATTERN.fullmatch(self.device):
+            raise InvalidParameterError(
+                f"The 'device' parameter of {type(self).__name__} must be 'auto', "
+                f"'cpu', 'cuda' or 'cuda:N'. Got {self.device!r} instead."
+            )
+        if self.n_jobs == 0:
+            raise InvalidParameterError("n_jobs must not be 0; None uses all cores.")
+
+    @contextmanager
+    def _training(
+        self, X: Any, y: Any, sample_weight: Any, warm_start: bool = False
+    ) -> Iterator[Training]:
+        """Check parameters and input, and enter the device that the fit runs on."""
+        self._check_parameters()
+        previous = self.__dict__.get("_state") if warm_start else None
+        owner, n_rows = type(self).__name__, count_rows(X)
+        weights = read_weights(sample_weight, n_rows)
+        active, n_active = None, n_rows
+        if weights is not None:
+            n_active = int(namespace_of(weights).count_nonzero(weights))
+            active = weights > 0.0 if n_active < n_rows else None
+        task = (owner, self._is_classifier, self._is_multi_output)
+        classes, targets = read_y(
+            y, n_rows, *task, active, previous and previous.classes
+        )
+        if previous is None:
+            schema, table = learn_table(X, self.categorical_features, active)
+            seed = int(check_random_state(self.random_state).randint(KEY_MASK))
+        else:
+            if targets.shape[1] != previous.n_outputs:
+                raise ValueError(
+                    f"y has {targets.shape[1]} outputs, and had {previous.n_outputs}."
+                )
+            schema, seed = previous.schema, previous.seed
+            table = schema.read(X, owner)
+        place = (self.device, self.kernels, self.n_jobs)
+        kernels = choose_kernels(*place, table.origin, fitting=True)
+        with kernels.activate():
+            targets = kernels.asarray(targets)
+            weights = None if weights is None else kernels.asarray(weights)
+            yield Training(
+                kernels,
+                schema,
+                table,
+                classes,
+                targets,
+                weights,
+                n_active,
+                seed,
+                previous,
+            )
+
+    def _open(self, X: Any) -> tuple[Kernels, Table]:
+        """Check X, and choose kernels where it is, so that host data needs no GPU."""
+        table = self._fitted.schema.read(X, type(self).__name__)
+        device = "cpu" if self.device == "cpu" else "auto"
+        kernels = choose_kernels(device, self.kernels, self.n_jobs, table.origin, False)
+        return kernels, table
+
+    def _additive_form(self) -> Additive | None:
+        """Give the raw prediction as a sum of trees, or None if it is not one.
+
+        That is a forest's prediction or probabilities, a booster's prediction before
+        its link, and AdaBoostClassifier's decision function.
+        """
+        return Additive(self._fitted.model)
+
+    def _raw(self, kernels: Kernels, table: Table, X: Any) -> Array:
+        """Give (rows, channels) raw predictions, on the kernels' device."""
+        form = self._additive_form()
+        assert form is not None
+        totals = form.model.totals(kernels, table)
+        if form.divisor != 1.0:
+            totals /= form.divisor
+        return totals
+
+    def _answer(self, X: Any, finish: Finish) -> Any:
+        kernels, table = self._open(X)
+        with kernels.activate():
+            return finish(kernels, self._raw(kernels, table, X), X)
+
+    def _leaves(self, X: Any) -> Array:
+        """Give each row's leaf in each tree: (rows, trees) int64."""
+        kernels, table = self._open(X)
+        with kernels.activate():
+            leaves = self._fitted.model.leaves(kernels, table)
+            return kernels.xp.astype(leaves.T, kernels.xp.int64)
+
+    def _impurity_decreases(self) -> Array:
+        """Give each feature's importance, on any scale."""
+        return self._fitted.model.impurity_decreases().sum(axis=0)
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each feature's share of what the splits gained: zeros if there is none."""
+        decreases = self._impurity_decreases()
+        return decreases / (decreases.sum() or 1.0)
+
+    @property
+    def is_categorical_(self) -> Array | None:
+        """The mask of the categorical features, or None if there is none."""
+        mask = self._fitted.schema.level_counts > 0
+        return mask if mask.any() else None

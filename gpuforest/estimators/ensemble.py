@@ -1,0 +1,162 @@
+"""What ensembles share: progress, staged predictions, and their trees as estimators."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import KW_ONLY
+from typing import Any
+
+from gpuforest.arrays import Array
+from gpuforest.data import Table, like_input
+from gpuforest.ensembles.bagging import Progress
+from gpuforest.estimators.base import Finish
+from gpuforest.estimators.fitted import Fitted
+from gpuforest.estimators.parameters import parameter, with_parameters
+from gpuforest.estimators.tasks import Classifier, Task, on_host, squeezed
+from gpuforest.estimators.trees import DecisionTree
+from gpuforest.kernels.base import Kernels
+from gpuforest.tree.model import Model
+
+
+class Members(Sequence[Any]):
+    """A read-only list whose items are made when they are first asked for."""
+
+    def __init__(self, count: int, make: Callable[[int], Any]) -> None:
+        self._numbers, self._make = range(count), make
+        self._made: dict[int, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return [self[number] for number in self._numbers[index]]
+        number = self._numbers[index]
+        if number not in self._made:
+            self._made[number] = self._make(number)
+        return self._made[number]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} fitted trees>"
+
+
+def as_member(template: DecisionTree, whole: Fitted, model: Model) -> DecisionTree:
+    """Give one of an ensemble's trees as an estimator with the template's settings."""
+    classes = whole.classes if template._is_classifier else None
+    tree = type(template)(**template.get_params())
+    return tree._adopt(Fitted(whole.schema, model, classes, whole.seed, whole.device))
+
+
+@with_parameters
+class Ensemble(Task):
+    """Many trees."""
+
+    _: KW_ONLY
+    verbose: int = parameter(
+        0, "If positive, show a progress bar with the time left.", "verbose"
+    )
+
+    @contextmanager
+    def _progress(self, total: int, unit: str) -> Iterator[Progress]:
+        if not self.verbose:
+            yield lambda count: None
+            return
+        from tqdm.auto import tqdm
+
+        with tqdm(total=total, desc=type(self).__name__, unit=unit) as bar:
+            yield bar.update
+
+    def _raw_stages(self, kernels: Kernels, table: Table, X: Any) -> Iterator[Array]:
+        """Yield the raw predictions after each round."""
+        raise NotImplementedError
+
+    def _staged(self, X: Any, finish: Finish) -> Iterator[Any]:
+        kernels, table = self._open(X)
+        stages = self._raw_stages(kernels, table, X)
+        while True:
+            # The caller's code between two stages runs outside our device's context.
+            with kernels.activate():
+                if (raw := next(stages, None)) is None:
+                    return
+                answer = finish(kernels, raw, X)
+            yield answer
+
+    def staged_predict(self, X: Any) -> Iterator[Array]:
+        """Yield `predict`'s answer after each tree, or each round of boosting."""
+        return self._staged(X, self._predictions)
+
+    def staged_score(
+        self, X: Any, y: Any, sample_weight: Any = None
+    ) -> Iterator[float]:
+        """Yield `score`'s answer after each tree, or each round of boosting."""
+        y, sample_weight = on_host(y), on_host(sample_weight)
+        for predictions in self.staged_predict(X):
+            yield self._metric(y, on_host(predictions), sample_weight)
+
+
+class WithMembers(Ensemble):
+    """An ensemble of CART trees, with a round for each."""
+
+    def _template(self) -> DecisionTree:
+        """Give an unfitted tree with the settings of the ensemble's trees."""
+        raise NotImplementedError
+
+    @property
+    def estimator_(self) -> DecisionTree:
+        """An unfitted tree with the settings of the ensemble's trees."""
+        self._fitted  # noqa: B018
+        return self._template()
+
+    @property
+    def estimators_(self) -> Sequence[DecisionTree]:
+        """The trees, read-only. Each takes the same X as the ensemble."""
+        fitted = self._fitted
+        if "members" not in fitted.cache:
+            template, model = self._template(), fitted.model
+            fitted.cache["members"] = Members(
+                model.n_rounds,
+                lambda tree: as_member(template, fitted, model.section(tree, tree + 1)),
+            )
+        members: Members = fitted.cache["members"]
+        return members
+
+    def __len__(self) -> int:
+        return len(self.estimators_)
+
+    def __bool__(self) -> bool:
+        return True  # Otherwise `if estimator:` would ask an unfitted one its length.
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    def __iter__(self) -> Iterator[DecisionTree]:
+        return iter(self.estimators_)
+
+    def _tree_importances(self) -> Array:
+        """Give (trees, features), where the line of a tree that splits adds up to 1."""
+        decreases = self._fitted.model.impurity_decreases()
+        totals = decreases.sum(axis=1, keepdims=True)
+        return decreases / (totals + (totals == 0.0))
+
+
+class StagedClassifier(Classifier, Ensemble):
+    def staged_predict_proba(self, X: Any) -> Iterator[Any]:
+        """Yield `predict_proba`'s answer after each tree, or each round of boosting."""
+        return self._staged(X, self._probabilities)
+
+
+class ScoringClassifier(StagedClassifier):
+    """A classifier whose raw predictions are scores, not probabilities."""
+
+    def _scores(self, kernels: Kernels, raw: Array, X: Any) -> Array:
+        return like_input(squeezed(raw), X)
+
+    def decision_function(self, X: Any) -> Array:
+        """Give (rows, classes) scores; with two classes, just the second's: (rows,)."""
+        return self._answer(X, self._scores)
+
+    def staged_decision_function(self, X: Any) -> Iterator[Array]:
+        """Yield `decision_function`'s answer after each round."""
+        return self._staged(X, self._scores)

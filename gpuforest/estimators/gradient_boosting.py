@@ -1,0 +1,260 @@
+"""Friedman's gradient boosting."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils._param_validation import HasMethods, Interval
+
+from gpuforest.arrays import Array, namespace_of
+from gpuforest.data import Table, like_input
+from gpuforest.ensembles.boosting import Losses
+from gpuforest.ensembles.custom_loss import CustomLoss
+from gpuforest.estimators.boosted import Boosted, Parts, split_off
+from gpuforest.estimators.ensemble import ScoringClassifier, as_member
+from gpuforest.estimators.fitted import Additive, Fitted
+from gpuforest.estimators.growth import CartLimits
+from gpuforest.estimators.initial import constant_estimator, fit_initial, initial_raw
+from gpuforest.estimators.parameters import (
+    NOT_NEGATIVE,
+    PROPER_SHARE,
+    at_least,
+    one_of,
+    parameter,
+    with_parameters,
+)
+from gpuforest.estimators.tasks import Regressor
+from gpuforest.estimators.trees import tree_like
+from gpuforest.kernels.base import Kernels
+
+Monitor = Callable[[int, Any, dict[str, Any]], Any]
+
+
+@with_parameters
+class _GradientBoosting(Boosted, CartLimits):
+    """Least-squares trees of the loss's slope, with a line search in each leaf."""
+
+    _: KW_ONLY
+    max_depth: int | None = 3
+    learning_rate: float = parameter(
+        0.1, "A factor on each tree's values.", NOT_NEGATIVE
+    )
+    init: Any = parameter(
+        None,
+        'Where boosting starts: None for the best constant, "zero", or an estimator, a '
+        "copy of which is fitted first.",
+        one_of("zero"),
+        HasMethods(["fit", "predict"]),
+        None,
+    )
+    validation_fraction: float = parameter(
+        0.1, "The share of the rows that early stopping holds out.", PROPER_SHARE
+    )
+    n_iter_no_change: int | None = parameter(
+        None,
+        "Stop at a round whose validation loss beats none of this many before it. None "
+        "turns early stopping off.",
+        at_least(1),
+        None,
+    )
+    n_estimators: int = parameter(100, "The most rounds of boosting.", at_least(1))
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, monitor: Monitor | None = None
+    ) -> Self:
+        """Boost. This sets `train_score_`, the loss on each round's subsample.
+
+        With a `subsample`, `oob_scores_` is the loss on the other rows, and
+        `oob_improvement_` its fall from the round before.
+
+        `monitor(round, estimator, details)` stops the fit by returning True. It gets a
+        copy fitted up to that round, and a dict with the rows' `raw_predictions`.
+        """
+        with self._training(X, y, sample_weight, self.warm_start) as training:
+            kernels, previous = training.kernels, training.previous
+            loss, done = (
+                self._make_loss(training),
+                self._rounds_done(training, "n_estimators"),
+            )
+            if previous is not None and done == self.n_estimators:
+                return self
+            parts, rows = Parts(training.weights), training.n_active
+            if self.n_iter_no_change is not None:
+                parts = split_off(training, training.weights, self.validation_fraction)
+                rows = int(kernels.xp.count_nonzero(parts.training))
+            init, offsets = previous and previous.init, None
+            if previous is None and self.init == "zero":
+                offsets = kernels.zeros(1)
+            elif previous is None and self.init is not None:
+                init = fit_initial(
+                    self.init, X, training, parts.training, sample_weight is not None
+                )
+            if init is not None:
+                offsets = kernels.asarray(initial_raw(init, X, loss.link))
+            rules = self._limits(rows, training.schema.n_features)
+            run = self._start(training, loss, rules, parts, True, offsets)
+            # scikit-learn reports the squared error and the binomial deviance in full.
+            is_halved = self.loss in ("squared_error", "log_loss") and loss.outputs == 1
+            scale = 2.0 if is_halved else 1.0
+            history = [run.booster.losses()]
+
+            def so_far() -> Fitted:
+                attributes = self._scores_of(scale * np.array(history), previous)
+                return run.fitted(len(history) - 1, attributes=attributes, init=init)
+
+            recent = [math.inf] * (self.n_iter_no_change or 0)
+            count = int(self.n_estimators) - done
+            with self._progress(count, "round") as progress:
+                rounds = run.booster.rounds(count, run_ahead=monitor is None)
+                for number, losses in enumerate(rounds, done):
+                    history.append(losses)
+                    progress(1)
+                    if monitor is not None:
+                        raw = kernels.xp.asarray(run.booster.raw, copy=True)
+                        details = {"raw_predictions": like_input(raw, X)}
+                        if monitor(number, self._snapshot(so_far()), details):
+                            break
+                    if recent:
+                        if not scale * losses.validation + self.tol < max(recent):
+                            break
+                        recent = [*recent[1:], scale * losses.validation]
+            fitted = so_far()
+        return self._adopt(fitted)
+
+    def _scores_of(self, history: Array, previous: Fitted | None) -> dict[str, Any]:
+        """Give attributes from the losses before the first round, and after each."""
+        losses, earlier = Losses(*history.T), previous.attributes if previous else {}
+        training, out_of_bag = (
+            np.asarray(losses.training),
+            np.asarray(losses.out_of_bag),
+        )
+        if "oob_score_" in earlier and not np.isnan(earlier["oob_score_"]):
+            out_of_bag[0] = earlier["oob_score_"]
+        new = {
+            "train_score_": training[1:],
+            "_learning_rates": np.full(len(history) - 1, float(self.learning_rate)),
+        }
+        if self.subsample < 1.0 or "oob_score_" in earlier:
+            new |= {
+                "oob_scores_": out_of_bag[1:],
+                "oob_improvement_": -np.diff(out_of_bag),
+            }
+        unknown = np.full(previous.model.n_rounds if previous else 0, np.nan)
+        attributes = {
+            name: np.concatenate([earlier.get(name, unknown), values])
+            for name, values in new.items()
+        }
+        if "oob_scores_" in attributes:
+            attributes["oob_score_"] = float(out_of_bag[-1])
+        return attributes
+
+    def _additive_form(self) -> Additive | None:
+        return Additive(self._fitted.model) if self._fitted.init is None else None
+
+    def _offsets(self, kernels: Kernels, X: Any) -> Array:
+        return kernels.asarray(initial_raw(self._fitted.init, X, self._fitted.link))
+
+    def _raw(self, kernels: Kernels, table: Table, X: Any) -> Array:
+        totals = self._fitted.model.totals(kernels, table)
+        return (
+            totals if self._fitted.init is None else totals + self._offsets(kernels, X)
+        )
+
+    def _raw_stages(self, kernels: Kernels, table: Table, X: Any) -> Iterator[Array]:
+        offsets = 0.0 if self._fitted.init is None else self._offsets(kernels, X)
+        for totals in super()._raw_stages(kernels, table, X):
+            yield totals + offsets
+
+    def _impurity_decreases(self) -> Array:
+        trees = self._fitted.model.trees
+        root_weights = trees.weights[trees.offsets[:-1], None]
+        return (self._fitted.model.impurity_decreases() / root_weights).sum(axis=0)
+
+    @property
+    def n_estimators_(self) -> int:
+        """The rounds that were fitted."""
+        return self._fitted.model.n_rounds
+
+    @property
+    def max_features_(self) -> int:
+        """The number of features drawn for each split."""
+        return self._features_per_split(self._fitted.schema.n_features)
+
+    @property
+    def init_(self) -> Any:
+        """The estimator from whose predictions boosting began, or "zero"."""
+        fitted = self._fitted
+        if fitted.init is not None:
+            return fitted.init
+        return "zero" if self.init == "zero" else constant_estimator(fitted)
+
+    @property
+    def estimators_(self) -> Array:
+        """The regression trees, before shrinkage: (rounds, trees in a round)."""
+        fitted = self._fitted
+        if "members" not in fitted.cache:
+            model, template = fitted.model, tree_like(self, is_classifier=False)
+            members = np.empty((model.n_rounds, model.trees_per_round), dtype=object)
+            for tree, place in enumerate(np.ndindex(members.shape)):
+                own = model.section(tree, tree + 1)
+                rate = fitted.attributes["_learning_rates"][place[0]] or 1.0
+                own = own.with_values(own.trees.values / rate)
+                members[place] = as_member(template, fitted, own)
+            members.flags.writeable = False
+            fitted.cache["members"] = members
+        return fitted.cache["members"]
+
+    def apply(self, X: Any) -> Array:
+        """Give each row's leaves: (rows, rounds), and a classifier's trees in a round."""
+        leaves = self._leaves(X)
+        if self._is_classifier:
+            shape = (leaves.shape[0], -1, self.n_trees_per_iteration_)
+            leaves = namespace_of(leaves).reshape(leaves, shape)
+        return like_input(leaves, X)
+
+
+@with_parameters
+class GradientBoostingClassifier(ScoringClassifier, _GradientBoosting):
+    """Friedman's boosting of class scores.
+
+    Each round fits a least-squares tree to the loss's slope, or one for each of more
+    than two classes, and takes a Newton step in each leaf.
+    """
+
+    _: KW_ONLY
+    loss: Any = parameter(
+        "log_loss",
+        '"log_loss"; "exponential", which is AdaBoost\'s, for two classes; or a '
+        "CustomLoss.",
+        one_of("log_loss", "exponential"),
+        CustomLoss,
+    )
+
+
+@with_parameters
+class GradientBoostingRegressor(Regressor, _GradientBoosting):
+    """Friedman's boosting of values.
+
+    Each round fits a least-squares tree to the loss's slope, and then gives each leaf
+    the value that lowers the loss most.
+    """
+
+    _: KW_ONLY
+    alpha: float = parameter(
+        0.9,
+        "The quantile to predict; for Huber's loss, the share of the residuals that "
+        "count as squared.",
+        Interval(Real, 0.0, 1.0, closed="neither"),
+    )
+    loss: Any = parameter(
+        "squared_error",
+        '"squared_error", "absolute_error", "huber", "quantile", or a CustomLoss.',
+        one_of("squared_error", "absolute_error", "huber", "quantile"),
+        CustomLoss,
+    )
+
+    def _loss_shape(self) -> float:
+        return self.alpha

@@ -1,0 +1,321 @@
+"""Newton boosting, as in LightGBM and XGBoost."""
+
+import itertools
+import math
+from dataclasses import KW_ONLY
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.metrics import check_scoring
+from sklearn.utils._param_validation import Interval
+
+from gpuforest.arrays import Array
+from gpuforest.data import Schema, Table, expand_class_weight, read_weights
+from gpuforest.ensembles.boosting import Losses
+from gpuforest.ensembles.custom_loss import CustomLoss
+from gpuforest.estimators.boosted import (
+    Boosted,
+    Parts,
+    Run,
+    Validation,
+    appended,
+    split_off,
+)
+from gpuforest.estimators.ensemble import ScoringClassifier
+from gpuforest.estimators.fitted import Fitted
+from gpuforest.estimators.judge import Judge
+from gpuforest.estimators.growth import Monotonic, SizeLimits
+from gpuforest.estimators.parameters import (
+    NOT_NEGATIVE,
+    PROPER_SHARE,
+    SHARE,
+    at_least,
+    one_of,
+    parameter,
+    with_parameters,
+)
+from gpuforest.estimators.tasks import Regressor
+from gpuforest.estimators.training import Training, product, read_y
+from gpuforest.kernels.base import Kernels
+from gpuforest.tree.rules import Rules
+
+_LARGE_TABLE = 10_000  # More rows stop early by default.
+_MOST_INTERACTIONS = 20_000
+
+
+def _interactions(choice: Any, schema: Schema) -> tuple[tuple[int, ...], ...] | None:
+    features = range(schema.n_features)
+    if choice is None:
+        return None
+    if choice == "no_interactions":
+        return tuple((feature,) for feature in features)
+    if choice == "pairwise":
+        if math.comb(len(features), 2) > _MOST_INTERACTIONS:
+            raise ValueError(
+                f"interaction_cst='pairwise' is limited to {_MOST_INTERACTIONS:,} pairs, "
+                f"and {len(features):,} features make more."
+            )
+        return tuple(itertools.combinations(features, 2)) or None
+    if not all(np.iterable(group) and not isinstance(group, str) for group in choice):
+        raise ValueError(
+            f"Interaction constraints must be a sequence of lists, tuples or sets of "
+            f"features; got {choice!r}."
+        )
+    positions = {name: feature for feature, name in enumerate(schema.names or ())}
+    groups = [[positions.get(item, item) for item in group] for group in choice]
+    for item in itertools.chain(*groups):
+        if not isinstance(item, Integral) or int(item) not in features:
+            raise ValueError(
+                "Interaction constraints must consist of column names, or of integer "
+                f"indices from 0 to {len(features) - 1}; got {item!r}."
+            )
+    groups.append(sorted(set(features).difference(*groups)))
+    return tuple(tuple(map(int, group)) for group in groups if group)
+
+
+@with_parameters
+class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
+    """Trees grown on the loss's first and second derivatives."""
+
+    _: KW_ONLY
+    max_leaf_nodes: int | None = 31
+    tol: float = 1e-7
+    n_iter_no_change: int = parameter(
+        10,
+        "Stop when none of this many rounds has beaten the score before them.",
+        at_least(1),
+    )
+    validation_fraction: float | None = parameter(
+        0.1,
+        "The rows that early stopping holds out, unless `fit` gets X_val: a float share, "
+        "a count, or None to score the training rows.",
+        PROPER_SHARE,
+        at_least(1),
+        None,
+    )
+    scoring: Any = parameter(
+        "loss",
+        'What early stopping watches: "loss", a scikit-learn scorer or its name, or None '
+        "for `score`.",
+        str,
+        callable,
+        None,
+    )
+    early_stopping: Any = parameter(
+        "auto",
+        'Stop when the score stalls. "auto" does so with X_val or above 10,000 rows.',
+        one_of("auto"),
+        "boolean",
+    )
+    interaction_cst: Any = parameter(
+        None,
+        "Which features may share a branch: lists of indices or names, with all unlisted "
+        'features as one more; "pairwise"; or "no_interactions".',
+        list,
+        tuple,
+        one_of("pairwise", "no_interactions"),
+        None,
+    )
+    max_features: float = parameter(
+        1.0, "The share of the features that is drawn for each split.", SHARE
+    )
+    l2_regularization: float = parameter(
+        0.0, "Added to a leaf's curvature, which shrinks its value.", NOT_NEGATIVE
+    )
+    min_child_weight: float = parameter(
+        1e-3, "The least sum of second derivatives in a leaf.", NOT_NEGATIVE
+    )
+    min_samples_leaf: int = parameter(20, "The fewest rows in a leaf.", at_least(1))
+    max_iter: int = parameter(100, "The most rounds of boosting.", at_least(1))
+
+    def _rules(self, training: Training) -> Rules:
+        features = training.schema.n_features
+        return Rules(
+            min_samples_leaf=int(self.min_samples_leaf),
+            min_weight_leaf=float(self.min_child_weight),
+            l2_regularization=float(self.l2_regularization),
+            newton=True,
+            feature_share=math.ceil(self.max_features * features) / features,
+            monotonic=self._directions(training),
+            interactions=_interactions(self.interaction_cst, training.schema),
+            category_smoothing=10.0,
+            category_support=10,
+            **self._size_limits(),
+        )
+
+    def _validation(
+        self, training: Training, X: Any, y: Any, sample_weight: Any
+    ) -> Validation | None:
+        if X is None and y is None and sample_weight is None:
+            return None
+        if X is None or y is None:
+            raise ValueError("Validation needs both X_val and y_val.")
+        if not self.early_stopping:
+            raise ValueError("X_val and y_val are passed, but early_stopping is False.")
+        kernels, owner = training.kernels, type(self).__name__
+        table = training.schema.read(X, owner)
+        weights = read_weights(sample_weight, table.n_rows, "sample_weight_val")
+        active = None if weights is None else weights > 0.0
+        task = (owner, self._is_classifier, False)
+        targets = read_y(y, table.n_rows, *task, active, training.classes)[1]
+        targets = kernels.asarray(targets)
+        weights = None if weights is None else kernels.asarray(weights)
+        if training.classes is not None:
+            basis = None if weights is None else kernels.xp.sign(weights)
+            choice = self.class_weight
+            factors = expand_class_weight(choice, training.classes, targets, basis)
+            weights = product(weights, factors)
+        return Validation(table, targets, weights)
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Boost. Early stopping watches X_val and y_val, if they are given.
+
+        It sets `train_score_` and `validation_score_`, which hold the score (by default
+        minus the loss) before the first round and after each.
+        """
+        with self._training(X, y, sample_weight, self.warm_start) as training:
+            loss, rules = self._make_loss(training), self._rules(training)
+            done = self._rounds_done(training, "max_iter")
+            extra = self._validation(training, X_val, y_val, sample_weight_val)
+            if done == self.max_iter:
+                return self
+            class_weights = training.class_weights(getattr(self, "class_weight", None))
+            weights = product(training.weights, class_weights)
+            stops = bool(self.early_stopping)
+            if self.early_stopping == "auto":
+                stops = extra is not None or training.n_active > _LARGE_TABLE
+            parts = Parts(weights)
+            if extra is not None:
+                parts = appended(training, weights, extra)
+            elif stops and self.validation_fraction is not None:
+                parts = split_off(training, weights, self.validation_fraction)
+            scorer = None
+            if stops and self.scoring != "loss":
+                scorer = check_scoring(self, self.scoring)
+            run = self._start(training, loss, rules, parts, stops and scorer is None)
+            judge = None
+            if scorer is not None:
+                is_weighted = weights is not None or sample_weight_val is not None
+                judge = Judge(self, scorer, run, parts, (X, X_val), is_weighted)
+            fitted = self._boost(run, int(self.max_iter) - done, stops, judge, parts)
+        return self._adopt(fitted)
+
+    def _boost(
+        self, run: Run, count: int, stops: bool, judge: Judge | None, parts: Parts
+    ) -> Fitted:
+        previous, patience = run.training.previous, self.n_iter_no_change
+        names = ("train_score_", "validation_score_")[
+            : stops + (parts.validation is not None)
+        ]
+        scores: dict[str, list[float]] = {"train_score_": [], "validation_score_": []}
+
+        def record(rounds: int, losses: Losses) -> None:
+            latest = (
+                [-loss for loss in losses] if judge is None else judge.scores(rounds)
+            )
+            for name, score in zip(names, latest, strict=False):
+                scores[name].append(score)
+
+        if previous is not None and all(
+            len(previous.attributes[name]) for name in names
+        ):
+            scores |= {name: previous.attributes[name].tolist() for name in names}
+        elif stops:
+            record(0, run.booster.losses())
+        rounds = 0
+        with self._progress(count, "round") as progress:
+            for losses in run.booster.rounds(count, run_ahead=judge is None):
+                rounds += 1
+                progress(1)
+                if stops:
+                    record(rounds, losses)
+                    first, *later = scores[names[-1]][-patience - 1 :]
+                    if len(later) == patience and not max(later) > first + self.tol:
+                        break
+        attributes = {name: np.array(values) for name, values in scores.items()}
+        return run.fitted(rounds, attributes=attributes | {"do_early_stopping_": stops})
+
+    def _raw(self, kernels: Kernels, table: Table, X: Any) -> Array:
+        fitted = self._fitted
+        known = fitted.cache.get("scored")
+        if known is not None and known[0] is X:
+            return kernels.asarray(known[1].copy())
+        return fitted.model.totals(kernels, table)
+
+    @property
+    def n_iter_(self) -> int:
+        """The rounds that were fitted."""
+        return self._fitted.model.n_rounds
+
+
+@with_parameters
+class HistGradientBoostingClassifier(ScoringClassifier, _HistGradientBoosting):
+    """Newton boosting of class scores, with trees that take their best splits first.
+
+    Each round adds one tree, or one for each of more than two classes.
+    """
+
+    loss: Any = parameter(
+        "log_loss", '"log_loss", or a CustomLoss.', one_of("log_loss"), CustomLoss
+    )
+    _: KW_ONLY
+    class_weight: Any = parameter(
+        None,
+        'Weights that multiply the rows\' own: "balanced" to even out the classes, or a '
+        "dict from label to weight.",
+        dict,
+        one_of("balanced"),
+        None,
+    )
+
+
+@with_parameters
+class HistGradientBoostingRegressor(Regressor, _HistGradientBoosting):
+    """Newton boosting of values, with trees that take their best splits first."""
+
+    loss: Any = parameter(
+        "squared_error",
+        '"squared_error", "absolute_error", "huber" or "quantile"; "poisson", "gamma" or '
+        '"tweedie", which boost the logarithm of the mean; or a CustomLoss.',
+        one_of(
+            "squared_error",
+            "absolute_error",
+            "huber",
+            "quantile",
+            "poisson",
+            "gamma",
+            "tweedie",
+        ),
+        CustomLoss,
+    )
+    _: KW_ONLY
+    power: float = parameter(
+        1.5,
+        "Tweedie's power, between Poisson's 1 and gamma's 2.",
+        Interval(Real, 1.0, 2.0, closed="neither"),
+    )
+    quantile: float | None = parameter(
+        None,
+        "The quantile to predict. For Huber's loss, the share of the residuals that "
+        "count as squared, where None is 0.9.",
+        Interval(Real, 0.0, 1.0, closed="neither"),
+        None,
+    )
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.loss == "quantile" and self.quantile is None:
+            raise ValueError("loss='quantile' needs a quantile between 0 and 1.")
+
+    def _loss_shape(self) -> float:
+        return self.power if self.loss == "tweedie" else self.quantile or 0.9

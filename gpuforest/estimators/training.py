@@ -1,0 +1,128 @@
+"""A fit's input, checked and on its device."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuforest.arrays import Array, namespace_of, to_host
+from gpuforest.data import (
+    Schema,
+    Table,
+    expand_class_weight,
+    move_like,
+    read_labels,
+    read_targets,
+)
+from gpuforest.data.counting import count_codes
+from gpuforest.data.levels import as_level
+from gpuforest.estimators.fitted import Fitted
+from gpuforest.kernels.base import Kernels
+from gpuforest.tree.model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    kernels: Kernels
+    schema: Schema
+    table: Table
+    classes: list[Array] | None
+    targets: Array  # (rows, outputs): float64, or int32 positions in the classes
+    weights: Array | None  # (rows,)
+    n_active: int  # Rows of positive weight.
+    seed: int
+    previous: Fitted | None  # The fit that a warm start continues.
+
+    @property
+    def class_counts(self) -> tuple[int, ...]:
+        return tuple(map(len, self.classes or ()))
+
+    @property
+    def active(self) -> Array | None:
+        """Give the mask of the rows of positive weight, unless all are."""
+        if self.weights is None or self.n_active == self.table.n_rows:
+            return None
+        return self.weights > 0.0
+
+    def class_weights(self, choice: Any, by_weight: bool = False) -> Array | None:
+        """Give each row's class weight. "balanced" evens out rows, or their weights."""
+        if choice is None or self.classes is None:
+            return None
+        xp, basis = self.kernels.xp, self.weights
+        if basis is not None and not by_weight:
+            basis = xp.sign(basis)
+        factors = expand_class_weight(choice, self.classes, self.targets, basis)
+        if not xp.any(product(factors, self.weights) > 0.0):
+            raise ValueError("class_weight and sample_weight leave no row any weight.")
+        return self.kernels.asarray(factors)
+
+    def fitted(self, model: Model, **others: Any) -> Fitted:
+        """Give the state for newly grown trees, after those of a warm start."""
+        if self.previous is not None:
+            model = self.previous.model.extended(model)
+        name = self.kernels.name
+        return Fitted(self.schema, model, self.classes, self.seed, name, **others)
+
+
+def product(first: Array | None, second: Array | None) -> Array:
+    """Multiply weights, where None stands for ones."""
+    if first is None or second is None:
+        return second if first is None else first
+    return first * second
+
+
+def read_y(
+    y: Any,
+    n_rows: int,
+    owner: str,
+    is_classifier: bool,
+    multi_output: bool,
+    active: Array | None,
+    earlier: list[Array] | None = None,
+) -> tuple[list[Array] | None, Array]:
+    """Give classes and targets, in which rows outside the mask leave no trace.
+
+    Labels are looked up in the `earlier` classes, if there are any.
+    """
+    classes = None
+    if is_classifier:
+        classes, targets = read_labels(y, n_rows, owner, multi_output)
+    else:
+        targets = read_targets(y, n_rows, owner, multi_output)
+    xp = namespace_of(targets)
+    if active is not None:
+        mask = move_like(active, targets)
+        first = int(xp.argmax(xp.astype(mask, xp.uint8)))
+        targets = xp.where(mask[:, None], targets, targets[first, :])
+    if classes is None or (active is None and earlier is None):
+        return classes, targets
+    if earlier is not None and len(earlier) != len(classes):
+        raise ValueError(f"y has {len(classes)} outputs, and had {len(earlier)}.")
+    kept, columns = [], []
+    for output, own in enumerate(classes):
+        is_used = count_codes(targets[:, output], len(own)) > 0
+        kept.append(own[is_used] if earlier is None else earlier[output])
+        positions = np.zeros(len(own), np.int32)
+        positions[is_used] = _positions(own[is_used], kept[-1])
+        columns.append(xp.take(move_like(positions, targets), targets[:, output]))
+    return kept, xp.stack(columns, axis=1)
+
+
+def _positions(labels: Array, classes: Array) -> list[int]:
+    known = {as_level(label): position for position, label in enumerate(classes)}
+    if unknown := [label for label in map(as_level, labels) if label not in known]:
+        raise ValueError(
+            f"The labels {unknown} are not among the model's classes, {list(known)}."
+        )
+    return [known[as_level(label)] for label in labels]
+
+
+def check_counts(targets: Array, subject: str, allows_zero: bool = True) -> None:
+    """Refuse targets that a logarithmic link cannot fit."""
+    xp = namespace_of(targets)
+    lowest = float(xp.min(targets))
+    if not allows_zero and lowest <= 0.0:
+        raise ValueError(f"{subject} requires strictly positive y; it holds {lowest}.")
+    if lowest < 0.0 or not to_host(xp.max(targets, axis=0)).all():
+        found = f"it holds {lowest}" if lowest < 0.0 else "it is all zeros"
+        raise ValueError(f"{subject} requires non-negative y and sum(y) > 0; {found}.")

@@ -1,0 +1,134 @@
+"""One fitted tree as scikit-learn's parallel arrays."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from gpuforest.arrays import Array
+from gpuforest.estimators.fitted import Fitted
+from gpuforest.formulas.layout import CHILD, MISSING_BIN, SPLIT
+from gpuforest.formulas.routing import (
+    BIN_MASK,
+    CATEGORY_SPLIT,
+    COLUMN_SHIFT,
+    MISSING_LEFT,
+)
+from gpuforest.tree.trees import Trees
+
+LEAF, UNDEFINED = -1, -2  # scikit-learn's marks for a leaf's children and split.
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _parents(trees: Trees) -> Array:
+    """Give each node's parent in the store, and -1 for a root."""
+    children = trees.links[:, CHILD]
+    splits, parents = np.flatnonzero(children), np.full(len(children), -1)
+    for side in (0, 1):
+        parents[splits + children[splits] + side] = splits
+    return parents
+
+
+def visited_nodes(trees: Trees, leaves: Array) -> Any:
+    """Mark the nodes above (rows, trees) leaves, in a (rows, nodes) sparse array."""
+    parents = _parents(trees)
+    nodes = (leaves + trees.offsets[:-1]).ravel()
+    rows = np.repeat(np.arange(len(leaves)), trees.n_trees)
+    cells = []
+    while len(nodes):
+        cells.append((rows, nodes))
+        nodes = parents[nodes]
+        rows, nodes = rows[nodes >= 0], nodes[nodes >= 0]
+    rows, nodes = map(np.concatenate, zip(*cells, strict=True))
+    marks = (np.ones(len(rows), np.int64), (rows, nodes))
+    return scipy.sparse.csr_array(marks, shape=(len(leaves), len(parents)))
+
+
+class TreeView:
+    """Read-only arrays with an entry for each node. The root is node 0.
+
+    A row goes left if its `feature` is at most the `threshold`; if it is missing, where
+    `missing_go_to_left` says. A threshold of -inf or inf parts missing values from all
+    others. Where `is_categorical`, the threshold is NaN and `left_levels` decides.
+    Times are in seconds, and datetimes since 1970.
+    """
+
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted = fitted
+        model, schema = fitted.model, fitted.schema
+        trees, features = model.trees, model.split_features()
+        is_split, splits = features >= 0, trees.links[:, SPLIT]
+        left = np.arange(len(splits)) + trees.links[:, CHILD]
+        by_category = splits & CATEGORY_SPLIT != 0
+
+        self.node_count, self.n_leaves = len(splits), int(np.sum(~is_split))
+        self.n_features, self.n_outputs = schema.n_features, fitted.n_outputs
+        self.n_classes = _read_only(
+            np.array(fitted.class_counts or (1,) * self.n_outputs)
+        )
+        self.max_n_classes = int(self.n_classes.max())
+        self.children_left = _read_only(np.where(is_split, left, LEAF))
+        self.children_right = _read_only(np.where(is_split, left + 1, LEAF))
+        self.feature = _read_only(
+            np.where(is_split, features, UNDEFINED).astype(np.intp)
+        )
+        self.is_categorical = _read_only(by_category)
+        self.impurity = _read_only(trees.impurity)
+        self.n_node_samples = _read_only(trees.counts.astype(np.intp))
+        self.weighted_n_node_samples = _read_only(trees.weights)
+
+        last_bins = splits & BIN_MASK
+        edges = model.binning.edges[splits >> COLUMN_SHIFT, last_bins - 1]
+        edges = np.where(
+            last_bins > 0, edges + np.array(schema.offsets)[features], -np.inf
+        )
+        edges[by_category] = np.nan
+        self.threshold = _read_only(np.where(is_split, edges, UNDEFINED))
+
+        self._set_rows = np.cumsum(by_category) - 1
+        missing_left = is_split & (splits & MISSING_LEFT != 0)
+        missing_left[by_category] = self._left_bins(slice(None))[:, MISSING_BIN]
+        self.missing_go_to_left = _read_only(missing_left.astype(np.uint8))
+
+    def _left_bins(self, rows: Any) -> Array:
+        sets = self._fitted.model.trees.sets[rows]
+        return np.unpackbits(sets, axis=-1, bitorder="little").astype(bool)
+
+    def left_levels(self, node: int) -> list[Any]:
+        """Give the levels that a categorical split sends left."""
+        if not self.is_categorical[node]:
+            raise ValueError(f"Node {node} does not split on a categorical feature.")
+        model = self._fitted.model
+        levels = self._fitted.schema.levels[self.feature[node]]
+        edges = model.binning.edges[model.trees.links[node, SPLIT] >> COLUMN_SHIFT]
+        bins = 1 + np.searchsorted(edges, np.arange(len(levels)))
+        is_left = self._left_bins(self._set_rows[node])[bins]
+        return [levels[code] for code in np.flatnonzero(is_left)]
+
+    @cached_property
+    def value(self) -> Array:
+        """(nodes, outputs, classes) class shares, or (nodes, outputs, 1) values."""
+        value = np.zeros((self.node_count, self.n_outputs, self.max_n_classes))
+        is_class = np.arange(self.max_n_classes) < self.n_classes[:, None]
+        value[:, is_class] = self._fitted.model.trees.values
+        return _read_only(value)
+
+    def compute_node_depths(self) -> Array:
+        """Give each node's depth, where the root's is 1."""
+        depths, level, depth = np.empty(self.node_count, np.int64), np.array([0]), 1
+        while len(level):
+            depths[level] = depth
+            left = self.children_left[level]
+            left = left[left != LEAF]
+            level, depth = np.concatenate([left, left + 1]), depth + 1
+        return depths
+
+    @cached_property
+    def max_depth(self) -> int:
+        return int(self.compute_node_depths().max()) - 1
