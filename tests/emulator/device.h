@@ -4,7 +4,7 @@
 #define __device__
 #define __global__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define NAN __builtin_nanf("")
 #define CUDART_INF __builtin_inf()
 #define CUDART_INF_F __builtin_inff()

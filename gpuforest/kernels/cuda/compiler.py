@@ -107,15 +107,21 @@ def over_items(routine: Function, dimensions: int) -> Function:
 
 
 @functools.cache
-def transpile(kernel: Function, signature: Signature, threads: int) -> Source:
-    """Give the source of a kernel, for blocks of `threads` threads."""
+def transpile(
+    kernel: Function, signature: Signature, threads: int, is_narrow: bool = True
+) -> Source:
+    """Give the source of a kernel, for blocks of `threads` threads.
+
+    Narrow kernels compute offsets in 32 bits, so no array may reach 2 GiB.
+    """
     types = [
-        _cuda_types.CArray(dtype, dimensions, True, False)
+        _cuda_types.CArray(dtype, dimensions, True, is_narrow)
         if dimensions
         else _cuda_types.Scalar(dtype)
         for dtype, dimensions in signature
     ]
-    attributes = ['extern "C"', "__global__", f"__launch_bounds__({threads})"]
+    # Without the 1, the compiler spills registers to fit more blocks.
+    attributes = ['extern "C"', "__global__", f"__launch_bounds__({threads}, 1)"]
     result = _compile.transpile(
         _link(kernel), attributes, "numpy", types, _cuda_types.void
     )

@@ -13,6 +13,7 @@ from gpuforest.arrays import Array, Namespace, to_host
 from gpuforest.kernels.base import Work
 from gpuforest.kernels.cuda.compiler import HEADERS, Function, Signature, transpile
 
+_NARROW_BYTES = 2**31
 _SCALARS = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
@@ -27,7 +28,8 @@ def _load(
         else (np.dtype(_SCALARS[part]).name, 0)
         for part in key
     )
-    source = transpile(kernel, signature, threads)
+    is_narrow = all(part[2] for part in key if isinstance(part, tuple))
+    source = transpile(kernel, signature, threads, is_narrow)
     loaded = cupy.RawKernel(HEADERS + source.code, source.name, source.options)
     if "extern " in source.code.replace('extern "C"', ""):  # Dynamic shared memory.
         limit = runtime.shared_bytes - loaded.shared_size_bytes
@@ -104,7 +106,9 @@ class Runtime:
         """Run a kernel on C-contiguous arrays and Python bools, ints and floats."""
         key = tuple(
             [
-                kind if (kind := type(value)) in _SCALARS else (value.dtype, value.ndim)
+                kind
+                if (kind := type(value)) in _SCALARS
+                else (value.dtype, value.ndim, value.nbytes < _NARROW_BYTES)
                 for value in arguments
             ]
         )
