@@ -24,7 +24,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench import report, results, runner
-from bench.cases import Options
+from bench.cases import Case, Options
 from bench.contenders import CONTENDERS
 from bench.suites import SUITES
 from bench.worker import Worker
@@ -79,6 +79,25 @@ def _report(arguments: argparse.Namespace) -> None:
         draw(merged, arguments.chart)
 
 
+def _plan(
+    arguments: argparse.Namespace, suite: str, cases: list[Case], gpu: str | None
+) -> tuple[Options, list[tuple[Case, list[str]]], set[str]]:
+    """Give the options, each case that can run with its contenders, and the absent."""
+    options = Options(arguments.threads, arguments.repeats, "cpu", arguments.data)
+    device = {"gpu": "cuda", "emulated": "emulated"}.get(suite, "cpu")
+    options = replace(options, device=device, cache=arguments.cache)
+    plan, absent = [], set()
+    for case in cases:
+        wanted = [n for n in case.contenders if n in (arguments.contender or [n])]
+        names = [name for name in wanted if runner.is_present(name, gpu)]
+        absent |= set(wanted) - set(names)
+        if missing := runner.missing_data(case, options):
+            absent.add(missing)
+        elif names:
+            plan.append((case, names))
+    return options, plan, absent
+
+
 def main(words: list[str]) -> int:
     start, parser = time.monotonic(), _parser()
     arguments = parser.parse_args(words)
@@ -113,36 +132,28 @@ def main(words: list[str]) -> int:
             print(f"{case.key}: {', '.join(case.contenders)}")
         return 0
 
-    with Worker() as worker:  # Keeps a CUDA context out of this process.
-        gpu = None if suite == "emulated" else worker.call(results.describe_gpu)
-    if suite == "gpu" and gpu is None:
-        parser.error("no usable GPU was found; `gpu --emulated` needs none")
-    options = Options(arguments.threads, arguments.repeats, "cpu", arguments.data)
-    device = {"gpu": "cuda", "emulated": "emulated"}.get(suite, "cpu")
-    options = replace(options, device=device, cache=arguments.cache)
-    plan, absent = [], set()
-    for case in cases:
-        wanted = [n for n in case.contenders if n in (arguments.contender or [n])]
-        names = [name for name in wanted if runner.is_present(name, gpu)]
-        absent |= set(wanted) - set(names)
-        if missing := runner.missing_data(case, options):
-            absent.add(missing)
-        elif names:
-            plan.append((case, names))
     # Paths say nothing about a result, and would go wherever it is published.
     shown = [Path(word).name if Path(word).is_absolute() else word for word in words]
-    run = results.describe_run(
-        gpu,
-        id=os.urandom(4).hex(),
-        suite=suite,
-        command=f"python -m bench {shlex.join(shown)}".strip(),
-        threads=options.threads,
-        scale=arguments.scale,
-        absent=sorted(absent),
-    )
+    command = f"python -m bench {shlex.join(shown)}".strip()
     minutes = arguments.minutes or (GPU_MINUTES if suite == "gpu" else math.inf)
-    output = arguments.output or Path(f"bench-{suite}.json")
-    return int(runner.run_cases(plan, options, run, output, start + 60 * minutes) > 0)
+    with Worker() as worker:  # Keeps a CUDA context out of this process.
+        uses_gpu = suite in ("default", "gpu")
+        gpu = worker.call(results.describe_gpu) if uses_gpu else None
+        if suite == "gpu" and gpu is None:
+            parser.error("no usable GPU was found; `gpu --emulated` needs none")
+        options, plan, absent = _plan(arguments, suite, cases, gpu)
+        run = results.describe_run(
+            gpu,
+            id=os.urandom(4).hex(),
+            suite=suite,
+            command=command,
+            threads=options.threads,
+            scale=arguments.scale,
+            absent=sorted(absent),
+        )
+        output = arguments.output or Path(f"bench-{suite}.json")
+        deadline = start + 60 * minutes
+        return int(runner.run_cases(worker, plan, options, run, output, deadline) > 0)
 
 
 if __name__ == "__main__":

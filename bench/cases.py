@@ -81,6 +81,7 @@ class Case:
     extras: tuple[str, ...] = ()  # Shown beside the peers, but not the ones to beat.
     unit: str = "s"
     seeds: int = 1
+    rows: int | None = None  # Of the test rows, those to predict or explain.
     limit_seconds: float = 600.0
     is_check: bool = False  # Missing the goal is a fault, and fails the command.
 
@@ -102,6 +103,7 @@ class Case:
             data=self.data.scaled(scale),
             model=self.model.sized(max(min(size, 2), round(size * share))),
             seeds=math.ceil(self.seeds * share),
+            rows=self.rows and math.ceil(self.rows * scale),
         )
 
 

@@ -2,8 +2,8 @@
 
 import importlib
 import inspect
-import json
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -71,10 +71,13 @@ class Ours(Contender):
 
     @property
     def trees(self) -> Any:
-        return self.fitted._model.trees
+        return self.fitted._fitted.model.trees
 
     def leaves(self) -> int:
         return (len(self.trees.links) + self.trees.n_trees) // 2
+
+    def shap_values(self, X: Any) -> Array:
+        return self.fitted.shap_values(X)
 
 
 class OursPortable(Ours):
@@ -181,8 +184,14 @@ class XGBoost(_Booster):
         return self.fitted.inplace_predict(X)
 
     def leaves(self) -> int:
-        model = json.loads(self.fitted.save_raw("json"))["learner"]["gradient_booster"]
-        return sum(tree["left_children"].count(-1) for tree in model["model"]["trees"])
+        sizes = re.findall(rb'"num_nodes":"(\d+)"', self.fitted.save_raw("json"))
+        return sum((int(nodes) + 1) // 2 for nodes in sizes)
+
+    def shap_values(self, X: Any) -> Array:
+        import xgboost
+
+        rows = xgboost.DMatrix(X, nthread=self.options.threads)
+        return self.fitted.predict(rows, pred_contribs=True)
 
 
 class XGBoostForest(XGBoost):

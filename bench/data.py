@@ -81,7 +81,9 @@ class Generated:
         terms = xp.concatenate([a, b * c, xp.sin(2 * d), (e > 0.5) * f], axis=1)
         decay = np.tile(0.75 ** np.arange(_TERMS), 4)[:, None]
         weights = design.normal(size=(4 * _TERMS, outputs)) * decay / 2
-        scores = terms @ xp.asarray(weights, xp.float32)
+        # Not a matrix product, for which CuPy would need cuBLAS.
+        weights = xp.asarray(weights.T, xp.float32)
+        scores = xp.stack([(terms * each).sum(axis=1) for each in weights], axis=1)
         for column in range(self.categories):
             levels = _LEVELS[column % len(_LEVELS)]
             codes = (abs(block[:, column]) * levels / 2).astype(xp.int32) % levels

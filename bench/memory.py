@@ -80,7 +80,7 @@ def host_memory(case: Case, names: list[str], options: Options) -> Entries:
 
 
 def device_memory(case: Case, names: list[str], options: Options) -> Entries:
-    """Watch what the driver has handed out, from emptied pools, in an untimed fit."""
+    """Watch what the driver has handed out, from a new pool, in an untimed fit."""
     import cupy
 
     split = load(case.data, options)
@@ -95,9 +95,11 @@ def device_memory(case: Case, names: list[str], options: Options) -> Entries:
         synchronise(options)
         cupy.get_default_memory_pool().free_all_blocks()
         contender = create(name, case.model, split.classes, options)
-        peak, _ = peak_during(
-            lambda: contender.fit(split.X, split.y), used_bytes, interval=0.0002
-        )
+        # The old pool has room between its live arrays, which would go uncounted.
+        with cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc):
+            peak, _ = peak_during(
+                lambda: contender.fit(split.X, split.y), used_bytes, interval=0.0005
+            )
         return {"value": peak}
 
     return one_by_one(names, measure)

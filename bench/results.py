@@ -87,6 +87,7 @@ def record_of(case: Case, entries: Entries, run: dict[str, Any]) -> Record:
     if case.model is not None:
         steps = "rounds" if case.model.is_booster else "trees"
         work = f"{case.data}; {case.model.size} {steps}".replace(" 1 trees", " 1 tree")
+        work += f"; on {case.rows:,} rows" if case.rows and case.rows > 1 else ""
     conditions = [run[fact] for fact in ("hardware", "threads", "scale")]
     return {
         "suite": run["suite"],

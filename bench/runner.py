@@ -39,6 +39,7 @@ def _measure(case: Case, names: list[str], options: Options) -> Entries:
 
 
 def run_cases(
+    worker: Worker,
     plan: list[tuple[Case, list[str]]],
     options: Options,
     run: dict[str, Any],
@@ -49,39 +50,36 @@ def run_cases(
     saved = results.read(output) if output.exists() else results.empty()
     keys, failures = [], 0
     print(report.describe(run), flush=True)
-    with Worker() as worker:
-        for case, names in plan:
-            start = time.monotonic()
-            if start >= deadline:
-                print(f"\n{case.key}: not run, for lack of time", flush=True)
-                continue
-            limit = min(case.limit_seconds, deadline - start)
-            failure: Entry = {}
-            with surviving(failure):
-                entries = worker.call(_measure, case, names, options, limit=limit)
-            if failure:
-                entries = {names[0]: failure}
-            failed = [name for name, entry in entries.items() if "failure" in entry]
-            if failure or (failed and options.device == "cuda"):
-                worker.stop()  # A CUDA fault spoils its process for good.
+    for case, names in plan:
+        start = time.monotonic()
+        if start >= deadline:
+            print(f"\n{case.key}: not run, for lack of time", flush=True)
+            continue
+        limit = min(case.limit_seconds, deadline - start)
+        failure: Entry = {}
+        with surviving(failure):
+            entries = worker.call(_measure, case, names, options, limit=limit)
+        if failure:
+            entries = {names[0]: failure}
+        failed = [name for name, entry in entries.items() if "failure" in entry]
+        if failure or (failed and options.device == "cuda"):
+            worker.stop()  # A CUDA fault spoils its process for good.
 
-            key, record = (
-                f"{run['suite']}/{case.key}",
-                results.record_of(case, entries, run),
-            )
-            keys.append(key)
-            saved = results.merge(
-                saved, {"runs": {run["id"]: run}, "cases": {key: record}}
-            )
-            results.write(saved, output)
-            verdict = judge(saved["cases"][key], saved["cases"])
-            print(f"\n{report.case_report(saved['cases'][key], verdict)}")
-            for name in failed:
-                if name.startswith(OURS):
-                    print(entries[name]["traceback"][-1200:])
-            print(f"({time.monotonic() - start:.0f} s)", flush=True)
-            is_wrong = case.is_check and verdict.word == "missed"
-            failures += is_wrong or any(name.startswith(OURS) for name in failed)
+        key, record = (
+            f"{run['suite']}/{case.key}",
+            results.record_of(case, entries, run),
+        )
+        keys.append(key)
+        saved = results.merge(saved, {"runs": {run["id"]: run}, "cases": {key: record}})
+        results.write(saved, output)
+        verdict = judge(saved["cases"][key], saved["cases"])
+        print(f"\n{report.case_report(saved['cases'][key], verdict)}")
+        for name in failed:
+            if name.startswith(OURS):
+                print(entries[name]["traceback"][-1200:])
+        print(f"({time.monotonic() - start:.0f} s)", flush=True)
+        is_wrong = case.is_check and verdict.word == "missed"
+        failures += is_wrong or any(name.startswith(OURS) for name in failed)
     shown = {"runs": {run["id"]: run}, "cases": {k: saved["cases"][k] for k in keys}}
     print(f"\n{report.markdown(shown, with_details=False)}\nWrote {output}", flush=True)
     return failures

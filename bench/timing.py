@@ -14,12 +14,13 @@ from bench.data import Generated, Real, Split
 Work = Callable[[], Any]
 
 WARM_UP_ROWS = 2_000
-REPEAT_SECONDS = 5.0  # A contender starts no repeat that would take it past this.
+REPEAT_SECONDS = 3.0  # A contender starts no repeat that would take it past this.
 FAR_SLOWER = 3.0  # Times the fastest peer, for a peer that is timed just once.
 ROW_CALLS = 200
 
 # The latest data and models, which neighbouring cases often share.
 _fitted: dict[tuple[str, str], Contender] = {}
+_warm: set[str] = set()  # What this process has warmed up.
 
 
 @functools.lru_cache(maxsize=1)
@@ -92,7 +93,12 @@ def race(
 
 def warm_up(case: Case, name: str, split: Split, options: Options) -> None:
     """Load a contender's code by a small fit."""
-    model = case.model.sized(min(case.model.size, 2))
+    if (key := repr((case.data, case.model, name))) in _warm:
+        return
+    _warm.add(key)
+    # On a GPU a whole fit of ours takes less time than one kernel left to compile.
+    is_quick = options.device == "cuda" and name == OURS
+    model = case.model if is_quick else case.model.sized(min(case.model.size, 2))
     # On a GPU and in our own code, what gets loaded depends on the number of rows.
     is_whole = options.device == "cuda" or name.startswith(OURS)
     rows = slice(None if is_whole else WARM_UP_ROWS)
@@ -136,6 +142,17 @@ def time_predict(
         functools.partial(_quality, case, options),
         calls=ROW_CALLS if rows else 1,
     )
+
+
+def time_shap(case: Case, names: list[str], options: Options) -> Entries:
+    X = load(case.data, options).X_test[: case.rows]
+
+    def prepare(name: str) -> Work:
+        explain = fitted(case, name, options).shap_values
+        explain(X if name.startswith(OURS) else X[:2])
+        return lambda: explain(X)
+
+    return race(names, prepare, options, functools.partial(_quality, case, options))
 
 
 def time_one_row(case: Case, names: list[str], options: Options) -> Entries:

@@ -8,7 +8,7 @@ from bench.cases import Case, Goal, Model
 from bench.data import Generated
 from bench.memory import device_memory
 from bench.suites.models import booster, forest
-from bench.timing import time_fit, time_predict
+from bench.timing import time_fit, time_predict, time_shap
 
 _case = partial(Case, limit_seconds=120)
 _table = partial(Generated, test_rows=200_000)
@@ -78,13 +78,14 @@ ON_HARDWARE = [
         for name, aim in (("forest-7-classes", 0.4), ("forest-regression", None))
     ),
     _case("speed", "predict-10M", time_predict, *PREDICTION, ("xgboost",), TWICE),
+    _case("speed", "shap", time_shap, *PREDICTION, ("xgboost",), Goal(3), rows=100_000),
     # No target: this is the only forest of XGBoost's that it grows in good time.
     _case(
         "speed",
         "forest-depth-12",
         time_fit,
         _table(1_000_000, classes=0),
-        forest(100, max_depth=12),
+        forest(32, max_depth=12),
         extras=("xgboost-forest-mode", "cuml"),
     ),
     *(
