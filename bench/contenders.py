@@ -175,7 +175,7 @@ class XGBoost(_Booster):
             parameters,
             training,
             self.model.size if self.model.is_booster else 1,
-            evals=[(check, "held out") for check in checks],
+            evals=[(check, "held_out") for check in checks],
             early_stopping_rounds=self.settings()["n_iter_no_change"] if held else None,
             verbose_eval=False,
         )
