@@ -110,7 +110,8 @@ template <class T, int Axes, bool Contiguous, bool SmallIndex> struct CArray {
 // Converts to whichever type the kernel's parameter has.
 struct Argument {
   const Operand* operand;
-  template <class T, int Axes> operator CArray<T, Axes, true, false>() const {
+  template <class T, int Axes, bool SmallIndex>
+  operator CArray<T, Axes, true, SmallIndex>() const {
     return {(T*)operand->data, operand, 0};
   }
   template <class T> operator T() const {

@@ -101,7 +101,7 @@ class EmulatedRuntime:
         self.multiprocessors = multiprocessors
         self.shared_bytes = shared_bytes
         self.counters = watch.Counters()
-        self._capacity = free_bytes
+        self.capacity = free_bytes
         self._random = np.random.default_rng(seed)
 
     def watching(self):
@@ -111,7 +111,7 @@ class EmulatedRuntime:
     activate = watching
 
     def free_bytes(self):
-        return max(self._capacity - self.counters.live_bytes, 0)
+        return max(self.capacity - self.counters.live_bytes, 0)
 
     def launch(self, kernel, blocks, threads, arguments, shared_bytes=0):
         for what, count, least, most in (
@@ -197,14 +197,13 @@ class EmulatedRuntime:
         if is_on_device(array):
             return array
         data = np.array(array)
-        self.counters.uploads += 1
-        self.counters.allocate(data)
+        self.counters.upload(data)
         return memory.on_device(data)
 
     def download(self, array):
         data = self._data_of(array)
         watch.require_written("download", [array])
-        self.counters.reads["download"] += 1
+        self.counters.read("download", data)
         return data.copy()
 
     def replayable(self, work):

@@ -39,6 +39,7 @@ class Counters:
         self.operations = collections.Counter()  # Array operations, but not views.
         self.reads = collections.Counter()  # Whatever makes the host wait.
         self.uploads = 0
+        self.read_bytes = self.uploaded_bytes = 0
         self.allocated_bytes = 0
         self.peak_bytes = self.live_bytes
 
@@ -49,6 +50,15 @@ class Counters:
     @property
     def host_reads(self):
         return self.reads.total()
+
+    def read(self, name, data):
+        self.reads[name] += 1
+        self.read_bytes += data.nbytes
+
+    def upload(self, data):
+        self.uploads += 1
+        self.uploaded_bytes += data.nbytes
+        self.allocate(data)
 
     def allocate(self, data):
         owner = allocation_of(data)
@@ -102,7 +112,7 @@ def _observe(counters, name, function, arguments, keywords):
     ]
     if inputs and (name in _SCALAR_READS or name == "__dlpack__"):
         require_written(name, inputs)
-        counters.reads[name] += 1
+        counters.read(name, inputs[0]._array)
         # A copy, or `to_host` would give a live view of device memory.
         return function(memory.on_device(inputs[0]._array.copy()), **keywords)
     if inputs and _waits(name, arguments):
@@ -124,10 +134,9 @@ def _observe(counters, name, function, arguments, keywords):
         require_written(name, inputs)
         result = Array._new(np.array(result._array), device=result.device)
         if inputs:
-            counters.reads[name] += 1
+            counters.read(name, result._array)
         else:
-            counters.uploads += 1
-            counters.allocate(result._array)
+            counters.upload(result._array)
         return result
 
     owners = {id(allocation_of(array._array)) for array in inputs}
