@@ -109,14 +109,6 @@ class Booster:
         self._rows = Rows(targets, raw, in_bag, kernels.zeros(1) + loss.shape)
         self._prepare_round()
 
-        self._round = self._run_round
-        # Sorting, in a line search, makes a GPU wait for the host.
-        if (
-            self._grower.has_fixed_shapes
-            and loss.is_replayable
-            and not loss.line_search
-        ):
-            self._round = kernels.replayable(self._run_round)
         self._drafts: list[Draft] = []
         self._finished: list[Trees] = []
 
@@ -134,7 +126,7 @@ class Booster:
             quantiles = Quantiles(kernels, sizes, whole_weights(kernels, rows.weights))
             rows.shape[...] = quantiles.overall(self._loss.quantile)
 
-    def _run_round(self) -> tuple[Array, ...]:
+    def _run_round(self) -> Array | None:
         kernels, grower, rows = self._kernels, self._grower, self._rows
         statistics, is_newton = grower.space.statistics, self._plan.rules.newton
         self._prepare_round()
@@ -154,7 +146,8 @@ class Booster:
             if self._is_refitted:
                 self._refit(draft, leaves, curvatures)
         kernels.add_leaf_values(self._data.bins, paths, draft.values, rows.raw)
-        return (*draft, self._measure()) if self._tracks_losses else draft
+        self._drafts.append(draft)
+        return self._measure() if self._tracks_losses else None
 
     def _refit(self, draft: Draft, leaves: Array, curvatures: Array | None) -> None:
         kernels, rows = self._kernels, self._rows
@@ -199,12 +192,11 @@ class Booster:
         """
         bunch = self._kernels.rounds_per_read if run_ahead else 1
         for start in range(0, count, bunch):
-            results = [self._round() for _ in range(min(bunch, count - start))]
-            self._drafts += [Draft(*result[: len(Draft._fields)]) for result in results]
+            results = [self._run_round() for _ in range(min(bunch, count - start))]
             if len(self._drafts) * self._grower.n_nodes > _DRAFT_NODES:
                 self._finish_drafts()
             if self._tracks_losses:
-                yield from self._read([result[-1] for result in results])
+                yield from self._read(results)
             else:
                 yield from [Losses(np.nan, np.nan, np.nan)] * len(results)
 

@@ -43,7 +43,6 @@ class Loss(ABC):
     line_search: LineSearch | None = None
     quantile = 0.5  # Of a leaf's residuals; for Huber's loss, of all their sizes.
     has_curvature = True  # Otherwise it is one everywhere.
-    is_replayable = True
 
     @abstractmethod
     def baseline(

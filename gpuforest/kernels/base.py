@@ -13,7 +13,7 @@ from gpuforest.kernels.workspace import Paths, Step, Workspace
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Routine = Callable[..., None]
-Work = Callable[[], tuple[Array, ...]]
+Work = Callable[[], None]
 
 
 class Kernels(ABC):
@@ -28,7 +28,7 @@ class Kernels(ABC):
     batch_rows: int  # Rows, summed over trees, to grow at once.
     threads: int = 1  # Calls that `map` runs side by side.
     rounds_per_read: int = 1  # Boosting rounds between two looks at the scores.
-    leaves_per_step: float = 0.25  # Share of the leaf limit that a step may split.
+    leaves_per_step: float = 0.5  # Share of the leaf limit that a step may split.
 
     def activate(self) -> AbstractContextManager[Any]:
         """Enter this around any work on the set's arrays."""
@@ -88,7 +88,10 @@ class Kernels(ABC):
         return (function(self, item) for item in items)
 
     def replayable(self, work: Work) -> Work:
-        """Speed up repeats of work that has fixed shapes and no host read or upload."""
+        """Speed up repeats of work that calls nothing but this set's methods.
+
+        Its Python code may not run again, so it must neither read nor upload arrays.
+        """
         return work
 
     def histogram_slots(self, wanted: int, columns: int, bins: int) -> Array:
@@ -119,7 +122,10 @@ class Kernels(ABC):
 
     @abstractmethod
     def partition(self, space: Workspace, parents: Array) -> None:
-        """Copy the parents' rows to the other list, each left child's first."""
+        """Copy the parents' rows to the other list, each left child's first.
+
+        A parent of -1 is none.
+        """
 
     def rank_splits(self, space: Workspace, ranking: Array) -> None:
         """Fill (trees, splits) with the nodes that best-first growth takes, then -1.

@@ -9,28 +9,41 @@ second's root finds no split:
     first    2 3        0         partition the rows of 0; find splits of 2 and 3
     second   4 5 6 7    2 3       and so on
 
-With a small depth limit, every node of a step becomes a parent, and one with no split
-gets children with no rows. Shapes are then fixed, and the host reads nothing. With a
-leaf limit, a step splits several of the best leaves, and the finished tree keeps just
-the splits that strict best-first order would have made.
+With a leaf limit, a step splits several of the best leaves, and the finished tree keeps
+just the splits that strict best-first order would have made.
+
+Where trees are small, steps have fixed shapes: a parent with no split, or a missing one
+(-1), gets children with no rows. The kernels can then replay each step for the next
+batch, and with a depth limit the host reads nothing.
 """
 
+import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.arrays import Array
+from gpuforest.arrays import Array, to_host
 from gpuforest.data.binning import Binned
 from gpuforest.formulas import layout
 from gpuforest.formulas.layout import GAIN
-from gpuforest.kernels.base import Kernels
+from gpuforest.kernels.base import Kernels, Work
 from gpuforest.kernels.workspace import Step, Workspace
 from gpuforest.tree import nodes
 from gpuforest.tree.draft import Draft
 from gpuforest.tree.plan import Plan
 
+Refresh = Callable[[Step], None]
+
 _TABLE = ("nodes", "scores", "sums", "left_sums", "sets")
+_MOST_FIXED_SPLITS = 255  # With more, padding would outweigh the real parents.
+
+
+class _Stage(NamedTuple):
+    step: Step
+    work: Work  # Makes the step's nodes, and searches them.
+    candidates: Array | None  # The next step's parents, once the work is done.
 
 
 class Grower:
@@ -45,26 +58,35 @@ class Grower:
         first_tree: int,
         labels: Array | None = None,
     ) -> None:
-        xp = kernels.xp
+        xp, rows = kernels.xp, data.n_rows
         self.kernels, self.plan, self.trees = kernels, plan, trees
         self.steps: list[Step] = []
-        # On the device, so that a replayed round moves on to new random keys.
+        # On the device, so that a replayed step moves on to new random keys.
         self.first_tree = kernels.asarray(np.array([first_tree], np.int64))
+        self.roots = kernels.arange(0, trees)
         self._limits = kernels.asarray(plan.limits)
-        rows, rules = data.n_rows, plan.rules
+        self._stages: dict[int, _Stage] = {}
 
-        slots = trees * plan.histograms_per_tree(rows)
+        self._ranking = None
+        splits, slots = rows // 4, plan.histograms_per_tree(rows)
+        if plan.rules.max_leaf_nodes is not None:
+            most = plan.most_splits(rows)
+            self._ranking = kernels.empty((trees, most), xp.int64)
+            self._width = math.ceil(most * kernels.leaves_per_step)
+            self._has_fixed_shapes = most <= _MOST_FIXED_SPLITS
+            splits = most + (16 * self._width if self._has_fixed_shapes else most)
+            slots = min(splits, max(2 * most, rows // 64)) + 1
         histograms = kernels.histogram_slots(
-            slots if plan.stores_histograms else 0,
+            trees * slots if plan.stores_histograms else 0,
             data.binning.n_columns,
             int(data.binning.bin_counts.max()),
         )
-        self.has_fixed_shapes = plan.is_shallow(rows) and (
-            histograms.shape[0] == slots or not plan.stores_histograms
-        )
-        capacity = trees * min(max(rows // 2, 8), 4 * (rules.max_leaf_nodes or rows))
-        if self.has_fixed_shapes:
-            capacity = trees * (4 * plan.histograms_per_tree(rows) - 1)
+        if self._ranking is None:
+            self._has_fixed_shapes = plan.is_shallow(rows) and (
+                histograms.shape[0] == trees * slots or not plan.stores_histograms
+            )
+            splits = 2 * slots - 1 if self._has_fixed_shapes else splits
+        capacity = trees * (2 * splits + 1)
         group_words = plan.columns.shape[1] - layout.COLUMN_GROUPS
         channels = layout.VALUES + plan.channels
         set_rows = capacity if plan.search.has_categories else 0
@@ -91,29 +113,91 @@ class Grower:
     def n_nodes(self) -> int:
         return self.steps[-1].first + self.steps[-1].count
 
-    def grow(
-        self, shrinkage: float = 1.0, refresh: Callable[[Step], None] | None = None
-    ) -> Draft:
+    def grow(self, shrinkage: float = 1.0, refresh: Refresh | None = None) -> Draft:
         """Grow a batch. `refresh` may rewrite each step's value statistics and sums."""
-        step: Step | None = self._plant()
-        depth_limit = self.plan.rules.max_depth or math.inf
-        is_best_first = self.plan.rules.max_leaf_nodes is not None
-        self.steps = []
-        while step is not None:
+        # The last batch tells how many steps are worth taking without a look.
+        blind_steps, self.steps = len(self.steps) - 2, []
+        parents = self.roots[:0]
+        while True:
+            step, work, parents = self._stage(parents, refresh)
             self.steps.append(step)
-            if refresh is not None:
-                refresh(step)
-            if not is_best_first and len(self.steps) > depth_limit:
+            work()
+            if parents is None:
                 break
-            self._find_splits(step)
-            parents = self._best_leaves() if is_best_first else self._whole_level(step)
-            step = self._split(parents) if parents.shape[0] else None
-            if step and (is_best_first or len(self.steps) < depth_limit):
-                self.kernels.partition(self.space, parents)
+            if not self._has_fixed_shapes:
+                parents = self._those_with_splits(step, parents)
+                if parents.shape[0] == 0:
+                    break
+            elif self._ranking is not None and len(self.steps) >= blind_steps:
+                if to_host(parents).max() < 0:
+                    break
+        if self._ranking is not None:
+            arrays = (self._ranking, self.space.nodes)
+            self.kernels.each(nodes.place_children, self.trees, *arrays)
         self.first_tree += self.trees
         return self._describe(shrinkage)
 
-    def _plant(self) -> Step:
+    def _stage(self, parents: Array, refresh: Refresh | None) -> _Stage:
+        kernels, number = self.kernels, len(self.steps)
+        if number in self._stages:
+            return self._stages[number]
+        first, count, slots = 0, self.trees, self.trees
+        if number:
+            first, count, slots = self.n_nodes, 2 * parents.shape[0], parents.shape[0]
+            self._reserve(first + count)
+        # There is a slot for each root and each split, until they run out.
+        first_slot = (first + self.trees) // 2 if number else 0
+        if first_slot + slots > self.space.histograms.shape[0]:
+            first_slot = -1
+        step = Step(first, count, first_slot, not self._has_fixed_shapes)
+
+        candidates = None
+        if self._ranking is not None:
+            width = min(self._width, 1 << min(number, 31))
+            candidates = kernels.empty(self.trees * width, kernels.xp.int64)
+        elif number != self.plan.rules.max_depth:
+            stop = first + count if self._has_fixed_shapes else first
+            candidates = kernels.arange(first, stop)
+        work = functools.partial(self._advance, step, parents, candidates, refresh)
+        if not self._has_fixed_shapes or refresh is not None:
+            return _Stage(step, work, candidates)
+        self._stages[number] = _Stage(step, kernels.replayable(work), candidates)
+        return self._stages[number]
+
+    def _those_with_splits(self, step: Step, candidates: Array) -> Array:
+        if self._ranking is not None:
+            return candidates[candidates >= 0]
+        gains = self.space.scores[step.first : step.first + step.count, GAIN]
+        return self.kernels.xp.nonzero(gains >= 0.0)[0] + step.first
+
+    def _advance(
+        self,
+        step: Step,
+        parents: Array,
+        candidates: Array | None,
+        refresh: Refresh | None,
+    ) -> None:
+        kernels, space = self.kernels, self.space
+        if step.first == 0:
+            self._plant()
+        else:
+            self._add_children(step, parents)
+            if candidates is not None:
+                kernels.partition(space, parents)
+        if refresh is not None:
+            refresh(step)
+        if candidates is None:
+            return
+        kernels.find_splits(space, step)
+        arrays = (space.centres, space.units, space.nodes, space.scores, space.sums)
+        kernels.each(nodes.settle_split, step.count, step.first, *arrays)
+        if self._ranking is not None:
+            kernels.rank_splits(space, self._ranking)
+            width = candidates.shape[0] // self.trees
+            lists = (self._ranking, space.nodes, candidates)
+            kernels.each(nodes.choose_leaves, self.trees, width, *lists)
+
+    def _plant(self) -> None:
         kernels, space = self.kernels, self.space
         kernels.each(
             nodes.start_tree,
@@ -131,55 +215,16 @@ class Grower:
         kernels.plant(space)
         arrays = (self._limits, space.units, space.nodes, space.sums)
         kernels.each(nodes.open_root, self.trees, *arrays)
-        return self._step(0, self.trees, 0, self.trees)
 
-    def _step(self, first: int, count: int, first_slot: int, slots: int) -> Step:
-        # Slots are handed out in order, so once they run out no later step has any.
-        fits = first_slot + slots <= self.space.histograms.shape[0]
-        return Step(first, count, first_slot if fits else -1, not self.has_fixed_shapes)
-
-    def _find_splits(self, step: Step) -> None:
+    def _add_children(self, step: Step, parents: Array) -> None:
         space = self.space
-        self.kernels.find_splits(space, step)
-        arrays = (space.centres, space.units, space.nodes, space.scores, space.sums)
-        self.kernels.each(nodes.settle_split, step.count, step.first, *arrays)
-
-    def _whole_level(self, step: Step) -> Array:
-        stop = step.first + step.count
-        if self.has_fixed_shapes:
-            return self.kernels.arange(step.first, stop)
-        has_split = self.space.scores[step.first : stop, GAIN] >= 0.0
-        return self.kernels.xp.nonzero(has_split)[0] + step.first
-
-    def _best_leaves(self) -> Array:
-        """Give the first few leaves that best-first order would split next."""
-        kernels, xp = self.kernels, self.kernels.xp
-        splits = self.plan.most_splits(self.space.bins.shape[0])
-        ranking = kernels.empty((self.trees, splits), xp.int64)
-        kernels.rank_splits(self.space, ranking)
-        is_chosen = kernels.empty(ranking.shape, xp.bool)
-        width = max(4, math.ceil(splits * kernels.leaves_per_step))
-        arrays = (ranking, self.space.nodes, is_chosen)
-        kernels.each(nodes.choose_leaves, self.trees, width, *arrays)
-        parents = ranking[is_chosen]
-        if parents.shape[0] == 0:
-            is_ranked = ranking >= 0
-            places = kernels.asarray(xp.nonzero(is_ranked)[1])
-            arrays = (places, ranking[is_ranked], self.space.nodes)
-            kernels.each(nodes.place_children, places.shape[0], *arrays)
-        return parents
-
-    def _split(self, parents: Array) -> Step:
-        space, first, count = self.space, self.n_nodes, parents.shape[0]
-        first_slot = (first + self.trees) // 2  # One for each root and each split.
-        self._reserve(first + 2 * count)
         self.kernels.each(
             nodes.add_children,
-            count,
+            parents.shape[0],
             parents,
-            first,
-            first_slot,
-            self.plan.rules.max_leaf_nodes is None,
+            step.first,
+            step.first_slot,
+            self._ranking is None,
             self._limits,
             space.columns,
             space.units,
@@ -188,12 +233,12 @@ class Grower:
             space.sums,
             space.left_sums,
         )
-        return self._step(first, 2 * count, first_slot, count)
 
     def _reserve(self, size: int) -> None:
         if size <= self.space.nodes.shape[0]:
             return
         used = self.n_nodes
+        self._stages.clear()  # They would replay on the old arrays.
         for name in _TABLE:
             old = getattr(self.space, name)
             if old.shape[0]:
@@ -206,7 +251,7 @@ class Grower:
         kernels, space, size = self.kernels, self.space, self.n_nodes
         sets = space.sets[: min(size, space.sets.shape[0]), :]
         draft = Draft(
-            roots=kernels.arange(0, self.trees),
+            roots=self.roots,
             links=kernels.empty((size, 4), kernels.xp.int32),
             sets=kernels.xp.asarray(sets, copy=True),
             measures=kernels.empty((size, 3)),

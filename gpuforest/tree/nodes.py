@@ -1,6 +1,14 @@
 """Routines that create, settle and describe the nodes of growing trees."""
 
-from gpuforest.formulas.elementary import HUGE, LOG_TWO, TINY, clip, log, maximum
+from gpuforest.formulas.elementary import (
+    HUGE,
+    LOG_TWO,
+    TINY,
+    clip,
+    log,
+    maximum,
+    minimum,
+)
 from gpuforest.formulas.fixed_point import scale_for
 from gpuforest.formulas.layout import (
     CHILD,
@@ -33,7 +41,7 @@ from gpuforest.formulas.layout import (
     WEIGHT,
     WEIGHT_SCALE,
 )
-from gpuforest.formulas.primitives import Value, integer, real, where
+from gpuforest.formulas.primitives import Value, anywhere, integer, real, where
 from gpuforest.formulas.random import DRAW_STREAM, KEY_MASK, derive, tree_key
 from gpuforest.formulas.routing import (
     BIN_MASK,
@@ -213,10 +221,10 @@ def add_children(
     left_sums: Value,
 ) -> None:
     """Append a parent's children. Those of a parent with no split have no rows."""
-    parent = parents[index]
+    parent = maximum(parents[index], 0)
     left = first + 2 * index
-    is_split = scores[parent, GAIN] >= 0.0
-    nodes[parent, CHILD] = where(is_split, left - parent, 0)
+    is_split = (parents[index] >= 0) & (scores[parent, GAIN] >= 0.0)
+    nodes[where(is_split, parent, left), CHILD] = left - parent
     for channel in range(sums.shape[1]):
         share = left_sums[parent, channel]
         sums[left, channel] = where(is_split, share, 0.0)
@@ -256,22 +264,29 @@ def add_children(
 
 
 def choose_leaves(
-    tree: Value, width: Value, ranking: Value, nodes: Value, is_chosen: Value
+    tree: Value, width: Value, ranking: Value, nodes: Value, chosen: Value
 ) -> None:
-    """Mark the first `width` ranked nodes that have no children yet."""
+    """List the first `width` ranked nodes that have no children yet, then -1."""
+    for place in range(width):
+        chosen[tree * width + place] = -1
     seen = 0 * tree
     for rank in range(ranking.shape[1]):
         node = ranking[tree, rank]
-        is_waiting = (node >= 0) & (nodes[maximum(node, 0), CHILD] == 0)
-        seen = seen + integer(is_waiting)
-        is_chosen[tree, rank] = is_waiting & (seen <= width)
+        is_taken = (node >= 0) & (nodes[maximum(node, 0), CHILD] == 0) & (seen < width)
+        if anywhere(is_taken):
+            entry = tree * width + minimum(seen, width - 1)
+            chosen[entry] = where(is_taken, node, chosen[entry])
+            seen = seen + integer(is_taken)
 
 
-def place_children(index: Value, places: Value, parents: Value, nodes: Value) -> None:
-    """Admit a ranked node's children to the finished tree."""
-    left = parents[index] + nodes[parents[index], CHILD]
-    nodes[left, PLACE] = 2 * places[index] + 1
-    nodes[left + 1, PLACE] = 2 * places[index] + 2
+def place_children(tree: Value, ranking: Value, nodes: Value) -> None:
+    """Admit the ranked nodes' children to the finished tree."""
+    for rank in range(ranking.shape[1]):
+        parent = ranking[tree, rank]
+        left = parent + nodes[maximum(parent, tree), CHILD]
+        for side in range(2):
+            child = where(parent >= 0, left + side, tree)
+            nodes[child, PLACE] = where(parent >= 0, 2 * rank + 1 + side, 0)
 
 
 def describe_node(

@@ -97,8 +97,6 @@ class Plan:
     def histograms_per_tree(self, rows: int) -> int:
         if self.rules.max_depth is not None and self.is_shallow(rows):
             return 1 << (self.rules.max_depth - 1)
-        if self.rules.max_leaf_nodes is not None:
-            return min(2 * self.rules.max_leaf_nodes, max(64, rows // 64))
         slots = rows // _ROWS_PER_HISTOGRAM
         return slots if slots > 1 else 0
 
@@ -107,7 +105,7 @@ class Plan:
         rules = self.rules
         leaves = min(
             max(1, rows // rules.min_samples_leaf),
-            2 * (rules.max_leaf_nodes or rows),
+            8 * (rules.max_leaf_nodes or rows),
             2 ** min(rules.max_depth or 31, 31),
         )
         # The table, with room to double; its draft; and the finished copy.

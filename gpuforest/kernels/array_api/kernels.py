@@ -1,5 +1,6 @@
 """The protocol, in nothing but Array API operations."""
 
+import itertools
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -128,7 +129,7 @@ class PortableKernels(Kernels):
         ends = to_host(running_sums(Indexed(space.sums)[chosen, COUNT]))
         chunks = ends[:-1] * row_cells // self.chunk_cells
         bounds = [*np.unique(chunks, return_index=True)[1].tolist(), len(chunks)]
-        for start, stop in zip(bounds, bounds[1:], strict=False):
+        for start, stop in itertools.pairwise(bounds):
             search_nodes(space, chosen[start:stop], self.arange(0, search.draws))
         for draw in range(search.draws, search.order_length):
             chosen = chosen[Indexed(space.scores)[chosen, GAIN] < 0.0]
@@ -138,6 +139,7 @@ class PortableKernels(Kernels):
 
     def partition(self, space: Workspace, parents: Array) -> None:
         xp, nodes = self.xp, Indexed(space.nodes)
+        parents = parents[parents >= 0]
         rows = members(space, parents[nodes[parents, CHILD] > 0])
         split = nodes[rows.node, SPLIT]
         code = Indexed(space.bins)[rows.row, split >> COLUMN_SHIFT]

@@ -65,6 +65,13 @@ def prefetch(typing_context: Any, view: Any, index: Any) -> Any:
 
 
 @intrinsic
+def address_of(typing_context: Any, view: Any, index: Any) -> Any:
+    return _at_index(
+        types.int64, [view], lambda builder, pointer: builder.ptrtoint(pointer, _INT64)
+    )
+
+
+@intrinsic
 def atomic_add(typing_context: Any, view: Any, index: Any, amount: Any) -> Any:
     """Add to an int64, and give its value before."""
 

@@ -12,11 +12,11 @@ import numpy as np
 from gpuforest.arrays import Array, to_host
 from gpuforest.formulas import primitives
 from gpuforest.formulas.layout import BINS
-from gpuforest.kernels.base import Item, Kernels, Result, Routine
+from gpuforest.kernels.base import Item, Kernels, Result, Routine, Work
 from gpuforest.kernels.cpu import job, rows, search, traversal
 from gpuforest.kernels.cpu.compiler import Function, bind
 from gpuforest.kernels.cpu.job import QUAD, Division, Job
-from gpuforest.kernels.cpu.team import Body, driver, run_alone, team_of
+from gpuforest.kernels.cpu.team import Body, Recording, driver, run_alone, team_of
 from gpuforest.kernels.host import free_host_bytes
 from gpuforest.kernels.linking import reachable
 from gpuforest.kernels.workspace import Paths, Step, Workspace
@@ -45,6 +45,10 @@ def _run_grid(item: int, worker: int, arguments: Any) -> None:
             _routine(outer, inner, *rest)
 
 
+def _clear(index: int, array: Any) -> None:
+    array[index] = 0
+
+
 @functools.cache
 def _routine_driver(routine: Routine, is_grid: bool) -> tuple[Function, bool]:
     """Compile a routine, and tell whether threads may share it."""
@@ -68,9 +72,11 @@ class CpuKernels(Kernels):
     name = "cpu"
     block_cells = 1 << 21
     batch_rows = 1 << 17
+    leaves_per_step = 1 / 16  # Steps are cheap, and splits made in vain are not.
 
     def __init__(self, threads: int, cancelled: threading.Event | None = None) -> None:
         self.threads, self._cancelled = threads, cancelled
+        self._recording: Recording | None = None
         self._scratch: dict[tuple[int, int], tuple[Array, ...]] = {}
 
     def asarray(self, array: Array) -> Array:
@@ -82,15 +88,45 @@ class CpuKernels(Kernels):
     def free_bytes(self) -> int:
         return free_host_bytes()
 
+    def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
+        array = np.zeros(shape, dtype)
+        if self._recording is not None:
+            self.each(_clear, array.size, array.reshape(-1))
+        return array
+
+    def replayable(self, work: Work) -> Work:
+        recording = self._recording = Recording(self.threads)
+        try:
+            work()
+        finally:
+            self._recording = None
+
+        def replay() -> None:
+            self._check_cancelled()
+            recording.run()
+
+        return replay
+
+    def _check_cancelled(self) -> None:
+        if self._cancelled is not None and self._cancelled.is_set():
+            raise CancelledError
+
+    def _call(
+        self, kernel: Function, items: int, arguments: tuple[Any, ...], is_shared: bool
+    ) -> None:
+        is_shared = is_shared and items > 1 and self.threads > 1
+        if self._recording is not None:
+            self._recording.add(kernel, items, arguments, is_shared)
+        elif is_shared:
+            team_of(self.threads).run(kernel, items, arguments)
+        else:
+            run_alone(kernel, items, arguments)
+
     def _run(
         self, body: Body, items: int, *arguments: Any, is_small: bool = False
     ) -> None:
-        if self._cancelled is not None and self._cancelled.is_set():
-            raise CancelledError
-        if self.threads == 1 or items == 1 or is_small:
-            run_alone(_driver(body), items, arguments)
-        else:
-            team_of(self.threads).run(_driver(body), items, arguments)
+        self._check_cancelled()
+        self._call(_driver(body), items, arguments, not is_small)
 
     def each(
         self, routine: Routine, shape: int | tuple[int, int], *arguments: Any
@@ -100,12 +136,12 @@ class CpuKernels(Kernels):
         else:
             length, across = shape[0] * shape[1], shape[1]
         kernel, is_shared = _routine_driver(routine, across > 0)
-        if length >= _LEAST_SHARED_ITEMS and is_shared and self.threads > 1:
+        chunk = length
+        if length >= _LEAST_SHARED_ITEMS and is_shared:
             chunk = -(-length // (8 * self.threads))
-            job = (chunk, length, across, arguments)
-            team_of(self.threads).run(kernel, -(-length // chunk), job)
-        elif length:
-            run_alone(kernel, 1, (length, length, across, arguments))
+        if length:
+            work = (chunk, length, across, arguments)
+            self._call(kernel, -(-length // chunk), work, is_shared)
 
     def each_tile(
         self, routine: Routine, shape: tuple[int, int], *arguments: Any
@@ -113,11 +149,7 @@ class CpuKernels(Kernels):
         """Give a call all of a tile's lanes, so that its loops over them vectorise."""
         tiles, lanes = shape
         kernel, is_shared = _routine_driver(routine, True)
-        job = (1, tiles, 1, (lanes, *arguments))
-        if tiles > 1 and is_shared and self.threads > 1:
-            team_of(self.threads).run(kernel, tiles, job)
-        else:
-            run_alone(kernel, tiles, job)
+        self._call(kernel, tiles, (1, tiles, 1, (lanes, *arguments)), is_shared)
 
     def map(
         self, function: Callable[[Kernels, Item], Result], items: Sequence[Item]
@@ -148,12 +180,16 @@ class CpuKernels(Kernels):
         return int(trees * -(-n_rows // rows.CHUNK_ROWS))
 
     def magnitudes(self, statistics: Array) -> Array:
-        sums = np.empty((self._chunks(statistics), 2))
-        self._run(rows.measure_chunk, len(sums), statistics, sums)
-        return np.add.reduce(sums.reshape(len(statistics), -1, 2), axis=1)
+        parts, sums = (
+            np.empty((self._chunks(statistics), 2)),
+            np.empty((len(statistics), 2)),
+        )
+        self._run(rows.measure_chunk, len(parts), statistics, parts)
+        self.each(rows.add_chunks, len(sums), parts, sums)
+        return sums
 
     def plant(self, space: Workspace) -> None:
-        locks = np.zeros(len(space.statistics), np.int64)
+        locks = self.zeros(len(space.statistics), np.int64)
         scratch = np.empty((self.threads, space.sums.shape[1] + 16))
         arrays = (space.statistics, space.labels, space.units, space.rows, space.sums)
         self._run(
@@ -176,7 +212,7 @@ class CpuKernels(Kernels):
     def _search(self, space: Workspace, division: Division) -> None:
         tickets = _NO_TICKETS
         if division.tiles * division.parts > 1:
-            tickets = np.zeros(
+            tickets = self.zeros(
                 (division.count, job.FINISHED_PARTS + division.tiles), np.int64
             )
         work = Job(
@@ -254,7 +290,7 @@ class CpuKernels(Kernels):
             space.sums,
             space.sets,
             space.rows,
-            np.zeros(count if parts > 1 else 0, np.int64),
+            self.zeros(count if parts > 1 else 0, np.int64),
             np.empty((self.threads, 2 * rows.CHUNK_ROWS), np.int32),
         )
 

@@ -48,6 +48,15 @@ def measure_chunk(item: int, worker: int, arguments: Any) -> None:
     sums[item, 0], sums[item, 1] = weights, values
 
 
+def add_chunks(tree: int, parts: Any, sums: Any) -> None:
+    chunks = parts.shape[0] // sums.shape[0]
+    for field in range(2):
+        total = 0.0
+        for chunk in range(tree * chunks, (tree + 1) * chunks):
+            total += parts[chunk, field]
+        sums[tree, field] = total
+
+
 def plant_chunk(item: int, worker: int, arguments: Any) -> None:
     """Chunks join a root's list as they finish: no sum depends on the rows' order."""
     statistics, labels, units, rows, sums, locks, scratch = arguments
@@ -108,7 +117,7 @@ def partition_item(item: int, worker: int, arguments: Any) -> None:
     first, part = item // parts * run, item % parts
     for index in range(first, min(first + run, parents.shape[0])):
         parent = parents[index]
-        left = parent + nodes[parent, CHILD]
+        left = parent + nodes[parent, CHILD] if parent >= 0 else parent
         if left == parent or not (nodes[left, OPEN] or nodes[left + 1, OPEN]):
             continue
         side, tree, start = (

@@ -21,16 +21,19 @@ from numba.extending import intrinsic
 
 from gpuforest.kernels.cpu.compiler import Function, bind, compile_kernel
 from gpuforest.kernels.cpu.instructions import (
+    address_of,
     atomic_add,
     atomic_load,
     atomic_replace,
     pause,
 )
-from gpuforest.kernels.cpu.views import as_views
+from gpuforest.kernels.cpu.views import as_views, stack_integers, tail
 
 # Entries of a mailbox. Counters that threads fight over get a cache line each.
-_HAS_HELPERS, _FUNCTION, _ARGUMENTS, _ITEMS = range(4)
+_MODE, _FUNCTION, _ARGUMENTS, _ITEMS = range(4)
 _UNCLAIMED, _FINISHED, _MAILBOX_SIZE = 16, 32, 48
+_ALONE, _SHARED, _RECORDING = range(3)
+_ARGUMENT_WORDS = 160  # In a record, they follow the mailbox.
 _PATIENCE = 30_000  # Pauses before a helper sleeps: about a millisecond.
 _JOB_TYPES = (types.voidptr, types.int64, types.int64)
 _INT64 = ir.IntType(64)
@@ -41,8 +44,8 @@ Body = Callable[[int, int, Any], None]
 
 def _job_maker(body: Body) -> Any:
     @intrinsic
-    def make_job(typing_context: Any, arguments: Any) -> Any:
-        """Give the addresses of a function that does one item, and of its arguments."""
+    def make_job(typing_context: Any, arguments: Any, room: Any) -> Any:
+        """Store the arguments, and give the address of a function that does an item."""
         callee = typing_context.resolve_value_type(body)
         call = callee.get_call_type(typing_context, (*_JOB_TYPES[1:], arguments), {})
 
@@ -57,11 +60,14 @@ def _job_maker(body: Body) -> Any:
             unpacked = inner.load(inner.bitcast(packed, values[0].type.as_pointer()))
             context.get_function(callee, call)(inner, [item, worker, unpacked])
             context.call_conv.return_native_none(inner)
-            stored = cgutils.alloca_once_value(builder, values[0])
-            addresses = [builder.ptrtoint(pointer, _INT64) for pointer in (job, stored)]
-            return context.make_tuple(builder, signature.return_type, addresses)
+            assert context.get_abi_sizeof(values[0].type) <= 8 * _ARGUMENT_WORDS
+            stored = builder.extract_value(values[1], 0)
+            builder.store(
+                values[0], builder.bitcast(stored, values[0].type.as_pointer())
+            )
+            return builder.ptrtoint(job, _INT64)
 
-        return types.UniTuple(types.int64, 2)(arguments), generate
+        return types.int64(arguments, room), generate
 
     return make_job
 
@@ -92,8 +98,8 @@ def _work(mailbox: Any, worker: int) -> bool:
     return bool(unclaimed > 0)
 
 
-def _share(mailbox: Any, items: int, job: int, packed: int) -> None:
-    if not mailbox[_HAS_HELPERS]:
+def _share(mailbox: Any, mode: int, items: int, job: int, packed: int) -> None:
+    if mode == _ALONE:
         for item in range(items):
             _call_job(job, packed, item, 0)
         return
@@ -109,8 +115,22 @@ _make_job: Any = None  # Bound for each body.
 
 
 def _drive(mailbox: Any, items: int, arguments: Any) -> None:
-    job, packed = _make_job(as_views(arguments))
-    _share(as_views(mailbox), items, job, packed)
+    box, room = as_views(mailbox), stack_integers(_ARGUMENT_WORDS)
+    if box[_MODE] == _RECORDING:
+        room = tail(box, _MAILBOX_SIZE)
+    job = _make_job(as_views(arguments), room)
+    if box[_MODE] == _RECORDING:
+        box[_FUNCTION], box[_ITEMS] = job, items
+    else:
+        _share(box, box[_MODE], items, job, address_of(room, 0))
+
+
+def _replay(mailbox: Any, items: int, arguments: Any) -> None:
+    box, records = as_views((mailbox, arguments[0]))
+    for index in range(items):
+        record = tail(records, (index, 0))
+        mode, packed = record[_MODE] & box[_MODE], address_of(record, _MAILBOX_SIZE)
+        _share(box, mode, record[_ITEMS], record[_FUNCTION], packed)
 
 
 def _serve(mailbox: Any, worker: int) -> None:
@@ -127,6 +147,7 @@ def driver(body: Body, name: str = "") -> Function:
 
 
 _serve_compiled = functools.cache(lambda: compile_kernel(_serve, "serve"))
+_replay_compiled = functools.cache(lambda: compile_kernel(_replay, "replay"))
 _NO_HELPERS = np.zeros(_MAILBOX_SIZE, np.int64)
 
 
@@ -139,7 +160,7 @@ class Team:
 
     def __init__(self, threads: int) -> None:
         self._mailbox = np.zeros(_MAILBOX_SIZE, np.int64)
-        self._mailbox[_HAS_HELPERS] = 1
+        self._mailbox[_MODE] = _SHARED
         self._in_use = threading.Lock()
         self._executor = ThreadPoolExecutor(threads - 1, "gpuforest")
         self._helpers: list[Future[None] | None] = [None] * (threads - 1)
@@ -159,3 +180,26 @@ class Team:
 team_of = functools.cache(Team)
 if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads.
     os.register_at_fork(after_in_child=team_of.cache_clear)
+
+
+class Recording:
+    """Kernel calls that are put off, and then run as one, any number of times."""
+
+    def __init__(self, threads: int) -> None:
+        self._threads, self._is_shared = threads, False
+        self._records = np.empty((0, _MAILBOX_SIZE + _ARGUMENT_WORDS), np.int64)
+        self._arguments: list[Any] = []  # The records hold only their addresses.
+
+    def add(
+        self, kernel: Function, items: int, arguments: tuple[Any, ...], is_shared: bool
+    ) -> None:
+        record = np.full(self._records.shape[1], _RECORDING)
+        kernel(record, items, arguments)
+        record[_MODE] = _SHARED if is_shared else _ALONE
+        self._records = np.vstack([self._records, record])
+        self._arguments.append(arguments)
+        self._is_shared |= is_shared
+
+    def run(self) -> None:
+        run = team_of(self._threads).run if self._is_shared else run_alone
+        run(_replay_compiled(), len(self._records), (self._records,))

@@ -27,7 +27,6 @@ class CudaKernels(Kernels):
     block_cells = 1 << 26
     batch_rows = 1 << 27
     rounds_per_read = 8
-    leaves_per_step = 0.5  # A step's launches cost more than splits made in vain.
 
     def __init__(self, runtime: "Runtime") -> None:
         self.runtime = runtime

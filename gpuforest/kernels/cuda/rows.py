@@ -166,6 +166,8 @@ def close_constant(
 
 
 def _rows_to_move(parent: Value, nodes: Value, sums: Value) -> Value:
+    if parent < 0:
+        return 0
     left = parent + nodes[parent, CHILD]
     if left == parent:
         return 0

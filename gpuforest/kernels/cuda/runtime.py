@@ -44,7 +44,6 @@ class _Replay:
         self._work, self._has_run = work, False
         self._graph: Any = None
         self._memory: list[Any] = []  # The graph uses it for as long as it lives.
-        self._results: tuple[Array, ...] = ()
 
     def _record(self) -> None:
         stream, allocator = cupy.cuda.get_current_stream(), cupy.cuda.get_allocator()
@@ -58,18 +57,17 @@ class _Replay:
         with cupy.cuda.using_allocator(allocate), recorder:
             recorder.begin_capture()
             try:
-                self._results = self._work()
+                self._work()
             finally:
                 self._graph = recorder.end_capture()
 
-    def __call__(self) -> tuple[Array, ...]:
+    def __call__(self) -> None:
         if not self._has_run:
             self._has_run = True
             return self._work()
         if self._graph is None:
             self._record()
         self._graph.launch()
-        return tuple(result.copy() for result in self._results)
 
 
 class Runtime:
