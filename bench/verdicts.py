@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from bench.cases import OURS, Goal
 from bench.results import Record
 
+ERROR_UNIT = "test error"
 ERROR_TOLERANCE = 1.01  # Our test error over the peer's, for a time to count.
 
 

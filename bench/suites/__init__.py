@@ -1,5 +1,5 @@
 """The workloads and their targets."""
 
-from bench.suites import gpu
+from bench.suites import accuracy, gpu
 
-SUITES = {"gpu": gpu.ON_HARDWARE, "emulated": gpu.EMULATED}
+SUITES = {"accuracy": accuracy.CASES, "gpu": gpu.ON_HARDWARE, "emulated": gpu.EMULATED}

@@ -26,6 +26,7 @@ from cupyx import jit  # noqa: E402
 
 from gpuforest.kernels.cuda.compiler import Source, over_items  # noqa: E402
 
+pytestmark = pytest.mark.usefixtures("needs_emulator")
 ALL_LANES = 0xFFFFFFFF
 
 
@@ -427,6 +428,20 @@ def test_host_reads_are_counted(runtime):
         runtime.counters.reset()
         read()
         assert runtime.counters.host_reads == 1
+
+
+def test_work_that_a_graph_cannot_replay(runtime):
+    values, sizes = runtime.upload(zeros(8)), iter([8, 8, 8, 4])
+    resized = runtime.replayable(
+        lambda: runtime.launch(copy, 1, next(sizes), (values, empty(runtime, 8)))
+    )
+    reading = runtime.replayable(lambda: int(values[0]))
+    for work in (resized, resized, resized, reading):
+        work()
+    with pytest.raises(KernelError, match="changes its launches"):
+        resized()
+    with pytest.raises(KernelError, match="reads from the device"):
+        reading()
 
 
 def test_hooks_nest_and_are_removed():

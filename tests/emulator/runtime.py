@@ -103,6 +103,7 @@ class EmulatedRuntime:
         self.counters = watch.Counters()
         self.capacity = free_bytes
         self._random = np.random.default_rng(seed)
+        self._trace = None  # The launches of the replayable work that is running.
 
     def watching(self):
         """Hook array_api_strict inside a `with` block, which gets the counters."""
@@ -133,6 +134,9 @@ class EmulatedRuntime:
         shared = self._allocate_shared(kernel, program, shared_bytes)
         LAUNCHED[kernel, signature, threads] = None
         self.counters.kernels[kernel.__name__] += 1
+        if self._trace is not None:
+            shapes = [getattr(value, "shape", value) for value in arguments]
+            self._trace.append((kernel, blocks, threads, shared_bytes, shapes))
 
         operands = (Operand * (len(names) + len(shared)))()
         placed, flags = [], []
@@ -207,7 +211,25 @@ class EmulatedRuntime:
         return data.copy()
 
     def replayable(self, work):
-        return work
+        """Run the work anew each time, but refuse what a CUDA graph could not replay."""
+        counters, traces = self.counters, []
+
+        def replay():
+            before = counters.host_reads, counters.uploads, counters.operations.copy()
+            self._trace = []
+            try:
+                results, launches = work(), self._trace
+            finally:
+                self._trace = None
+            if (counters.host_reads, counters.uploads) != before[:2] and traces:
+                raise KernelError("replayed work reads from the device, or uploads")
+            # The first run is not recorded, so it may differ.
+            traces[2:] = [(launches, counters.operations - before[2])]
+            if traces[1:] and traces[-1] != traces[1]:
+                raise KernelError("replayed work changes its launches or their scalars")
+            return results
+
+        return replay
 
     @staticmethod
     def _data_of(array):

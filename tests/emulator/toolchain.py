@@ -34,7 +34,7 @@ def require_emulator():
 
 
 @functools.cache
-def transpile(kernel, signature, threads):
+def transpile(kernel, signature, threads, is_narrow=True):
     """Give a kernel's `Source`, with no driver."""
     import cupy
 
@@ -44,7 +44,7 @@ def transpile(kernel, signature, threads):
     with mock.patch.multiple(
         cupy._core, _get_warpsize=lambda: 32, _full_mask=lambda: 0xFFFFFFFF
     ):
-        return compiler.transpile(kernel, signature, threads)
+        return compiler.transpile(kernel, signature, threads, is_narrow)
 
 
 def cached_file(key, suffix, write):

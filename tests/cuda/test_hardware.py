@@ -1,0 +1,114 @@
+"""What only a real GPU can show."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from gpuforest.kernels.choice import CudaUnavailableError
+from tests.engine.cases import CASES, GROWTHS, tree
+from tests.engine.equality import assert_same_model, assert_same_trees
+
+pytestmark = pytest.mark.usefixtures("needs_hardware")
+
+
+@pytest.fixture
+def cupy(needs_hardware):
+    return pytest.importorskip("cupy")
+
+
+def test_each_gpu_by_its_number(cupy):
+    case, count = GROWTHS["levels"], cupy.cuda.runtime.getDeviceCount()
+    data, current = case.data(), cupy.cuda.get_device_id()
+    expected = case.fit(data, device="cpu")
+    for index in range(count):
+
+        def upload(array, index=index):
+            with cupy.cuda.Device(index):
+                return cupy.asarray(array)
+
+        for fitted in (case.fit(data, device=f"cuda:{index}"), case.fit(data, upload)):
+            assert fitted.device_ == f"cuda:{index}"
+            assert fitted.predict(upload(data.unseen)).device.id == index
+            assert_same_model(fitted, expected, data.unseen, upload)
+            assert cupy.cuda.get_device_id() == current
+    with pytest.raises(CudaUnavailableError, match=f"no cuda:{count}"):
+        case.fit(data, device=f"cuda:{count}")
+
+
+@pytest.mark.parametrize("growth", GROWTHS)
+def test_work_waits_its_turn_on_the_callers_stream(cupy, growth):
+    case = GROWTHS[growth]
+    data, rounds = case.data(), {} if growth == "forest" else {"max_iter": 5}
+    expected = case.fit(data, device="cpu", **rounds)
+    case.fit(data, cupy.asarray, **rounds).predict(cupy.asarray(data.X))  # Compiles.
+    spin = cupy.RawKernel(
+        'extern "C" __global__ void spin() {'
+        "  for (long long start = clock64(); clock64() - start < 100000000;); }",
+        "spin",
+    )
+
+    def upload_late(array):
+        """Work on any other stream would see zeros."""
+        source = cupy.asarray(array)
+        target = cupy.zeros_like(source)
+        spin((1,), (1,), ())
+        target[...] = source
+        return target
+
+    with cupy.cuda.Stream(non_blocking=True):
+        y = cupy.asarray(data.y)
+        weights = None if data.weights is None else cupy.asarray(data.weights)
+        fitted = case.make(**rounds).fit(upload_late(data.X), y, weights)
+        assert_same_model(fitted, expected, data.unseen, upload_late)
+
+
+def test_torch_tensors(cupy):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+
+    def upload(array):
+        return torch.from_numpy(array).cuda()
+
+    for case in GROWTHS.values():
+        data = case.data(dtype=np.float32)
+        fitted, expected = case.fit(data, upload), case.fit(data, device="cpu")
+        assert fitted.device_.startswith("cuda:")
+        assert_same_trees(fitted, expected)
+        predictions = fitted.predict(upload(data.unseen))
+        assert predictions.is_cuda
+        assert_array_equal(predictions.cpu().numpy(), expected.predict(data.unseen))
+
+
+@pytest.mark.parametrize("rows", [200, 70_000], ids=["all rows", "a sample"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_subnormal_features_are_not_zero(cupy, dtype, rows):
+    """CuPy compiles with -ftz=true, which flushes float32 subnormals."""
+    case = tree("Regressor", {"rows": rows, "features": 1})
+    y = np.arange(rows) % 20 - 10.0
+    y[1:rows:4099] = 17.0  # Rare, so that a sample may miss it.
+    X = (y[:, None] * np.finfo(dtype).smallest_subnormal).astype(dtype)
+    data = case.data()._replace(X=X, y=y)
+    expected = case.fit(data, device="cpu")
+    assert_array_equal(expected.predict(X), y)
+    for move in (np.asarray, cupy.asarray):
+        fitted = case.fit(data, move, device="cuda")
+        assert_same_model(fitted, expected, X, cupy.asarray)
+
+
+@pytest.mark.parametrize(
+    "name", ["newton-multiclass", "newton-categories", "newton-stopping"]
+)
+def test_replayed_rounds_equal_launched_ones(gpu, name):
+    case = CASES[name]
+    data = case.data(rows=20_000)
+    with mock.patch.object(
+        gpu.runtime, "replayable", wraps=gpu.runtime.replayable
+    ) as replayable:
+        replayed = case.fit(data, device="cuda", max_iter=20)
+        replayable.assert_called()
+        replayable.side_effect = lambda work: work
+        launched = case.fit(data, device="cuda", max_iter=20)
+    assert_same_model(replayed, launched, data.unseen, gpu.upload)
