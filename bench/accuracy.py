@@ -20,7 +20,9 @@ def _table_for(name: str, case: Case) -> Real:
         return case.data
     if not case.model.is_booster:
         return replace(case.data, text="codes")
-    return replace(case.data, text="few categories" if name == "sklearn" else "categories")
+    return replace(
+        case.data, text="few categories" if name == "sklearn" else "categories"
+    )
 
 
 def _error(name: str, case: Case, table: Real, seed: int, options: Options) -> float:
@@ -31,7 +33,9 @@ def _error(name: str, case: Case, table: Real, seed: int, options: Options) -> f
     return contender.error(split)
 
 
-def _kept_error(name: str, case: Case, table: Real, seed: int, options: Options) -> float:
+def _kept_error(
+    name: str, case: Case, table: Real, seed: int, options: Options
+) -> float:
     """Give a peer's error, which changes only with its version and the table."""
     version = importlib.metadata.version(_DISTRIBUTIONS.get(name, name))
     content = b""

@@ -46,7 +46,15 @@ def _case(family: str, name: str, text: str) -> Case:
 
 
 CASES = [
-    *(_case(family, name, "as is") for family in ("forest", "boosting") for name in TABLES),
-    *(_case(family, name, "codes") for family in ("forest", "boosting") for name in WITH_TEXT),
+    *(
+        _case(family, name, "as is")
+        for family in ("forest", "boosting")
+        for name in TABLES
+    ),
+    *(
+        _case(family, name, "codes")
+        for family in ("forest", "boosting")
+        for name in WITH_TEXT
+    ),
     *(_case("tree", name, "codes") for name in TABLES),
 ]

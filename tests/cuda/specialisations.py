@@ -29,7 +29,9 @@ def _faults(source, architecture):
         "has a fused multiply-add": unfused.has_fused_multiply_add,
         "leaves the assembler free to fuse": "mul.f64" in unfused.ptx,
     }
-    return [f"{source.name} {fault} on {architecture}" for fault in found if found[fault]]
+    return [
+        f"{source.name} {fault} on {architecture}" for fault in found if found[fault]
+    ]
 
 
 def faults_of(sources):
