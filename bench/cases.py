@@ -41,8 +41,8 @@ class Model:
     @property
     def size(self) -> int:
         """Give the number of rounds or trees."""
-        default = 1 if self.family == "DecisionTree" else 100
-        return self.parameters.get(self._size_name, default)
+        defaults = {"DecisionTree": 1, "Bagging": 10, "AdaBoost": 50}
+        return self.parameters.get(self._size_name, defaults.get(self.family, 100))
 
     @property
     def _size_name(self) -> str:

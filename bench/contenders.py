@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import mean_pinball_loss
 
 from bench.cases import OURS, Model, Options
 from bench.data import Split
@@ -52,12 +53,27 @@ class Contender:
         return sum(int(tree.get_n_leaves()) for tree in trees)
 
     def error(self, split: Split) -> float:
-        """Give the test rows' misclassification rate or root mean squared error."""
+        """Give the test rows' misclassified share, RMSE, or pinball loss."""
         predicted, y = to_host(self.predict(split.X_test)), to_host(split.y_test)
+        if self.parameters.get("loss") == "quantile":
+            return float(mean_pinball_loss(y, predicted, alpha=self.fitted.alpha))
         if not self.classes:
             return math.sqrt(np.mean(np.square(predicted.ravel() - y, dtype=float)))
         labels = predicted > 0.5 if predicted.ndim == 1 else predicted.argmax(axis=1)
         return float(np.mean(labels != y))
+
+
+class Shap(Contender):
+    """The shap package, explaining scikit-learn's model."""
+
+    def fit(self, X: Any, y: Array) -> None:
+        import shap
+
+        super().fit(X, y)
+        self.explainer = shap.TreeExplainer(self.fitted)
+
+    def shap_values(self, X: Any) -> Array:
+        return self.explainer.shap_values(X, check_additivity=False)
 
 
 class Ours(Contender):
@@ -291,7 +307,7 @@ CONTENDERS: dict[str, tuple[Callable[..., Contender], tuple[str, ...]]] = {
     "lightgbm": (LightGBM, ("lightgbm",)),
     "lightgbm-quantised": (QuantisedLightGBM, ("lightgbm",)),
     "cuml": (Cuml, ("cuml",)),
-    "shap": (Contender, ("shap",)),  # It explains scikit-learn's model.
+    "shap": (Shap, ("shap",)),
     "quantile-forest": (QuantileForest, ("quantile_forest",)),
 }
 

@@ -171,13 +171,13 @@ def _read(source: str | Path) -> Any:
 def with_categories(frame: Any, most_levels: float) -> Any:
     """Make text columns categorical, and give all columns plain names.
 
-    Past `most_levels`, text is numbered in sorted order instead, with NaN for gaps.
+    Past `most_levels`, text is numbered in sorted order instead, with -1 for gaps.
     """
     text = frame.select_dtypes(exclude=["number", "bool"]).columns
     frame = frame.astype(dict.fromkeys(text, "category"))
     for name in text:
         if len(frame[name].cat.categories) > most_levels:
-            frame[name] = frame[name].cat.codes.where(frame[name].notna())
+            frame[name] = frame[name].cat.codes
     return frame.set_axis([f"x{j}" for j in range(frame.shape[1])], axis=1)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import psutil
+from threadpoolctl import threadpool_limits
 
 from bench.cases import Case, Entries, Entry, Options, one_by_one
 from bench.contenders import create
@@ -45,6 +46,7 @@ def _prepare(case: Case, name: str, options: Options, path: Path) -> int:
     create(name, small, case.data.classes, options).fit(
         X[:WARM_UP_ROWS], y[:WARM_UP_ROWS]
     )
+    threadpool_limits(options.threads)  # Only now is the contender's OpenMP loaded.
     contender = create(name, case.model, case.data.classes, options)
     _ready.append(lambda: contender.fit(X, y))
     gc.collect()

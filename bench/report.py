@@ -126,7 +126,8 @@ def markdown(results: Results, with_details: bool = True) -> str:
         groups.setdefault(f"{record['suite']}: {record['group']}", []).append(record)
     parts = [
         "A ratio is the best peer's figure over ours, so above 1 we are ahead. In "
-        "brackets: the model's leaves; its test error (misclassified share, or RMSE)."
+        "brackets: the model's leaves; its test error (misclassified share, RMSE, or "
+        "for quantiles the pinball loss)."
     ]
     if any(record["suite"] == "emulated" for record in cases.values()):
         parts.append("The emulated suite used no GPU: it counts and estimates.")

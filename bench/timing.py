@@ -57,6 +57,7 @@ def race(
     options: Options,
     describe: Callable[[str], Entry] = lambda name: {},
     calls: int = 1,
+    seconds: float = REPEAT_SECONDS,
 ) -> Entries:
     """Time each contender's work in turn. `prepare` warms it up and returns it."""
     entries = one_by_one(names, lambda name: {"work": prepare(name), "samples": []})
@@ -69,9 +70,9 @@ def race(
             (min(peer["samples"]) for peer in peers if peer.get("samples")), default=0
         )
         is_far_behind = min(samples) > max(FAR_SLOWER * fastest, 0.3)
-        if name != OURS and is_far_behind:
+        if name != OURS and fastest and is_far_behind:
             return False
-        return sum(samples) + samples[-1] <= REPEAT_SECONDS
+        return sum(samples) + samples[-1] <= seconds
 
     def repeat(work: Work) -> None:
         for _ in range(calls):

@@ -40,6 +40,11 @@ def values_of(record: Record) -> dict[str, float]:
     return {name: e["value"] for name, e in record["entries"].items() if "value" in e}
 
 
+def best_peer(record: Record) -> str | None:
+    values = values_of(record)
+    return min(sorted(values.keys() & record["peers"]), key=values.get, default=None)
+
+
 def judge(record: Record, cases: dict[str, Record]) -> Verdict:
     goal, unit, entries = Goal(**record["goal"]), record["unit"], record["entries"]
     values = values_of(record)
@@ -47,7 +52,7 @@ def judge(record: Record, cases: dict[str, Record]) -> Verdict:
         has_failed = "failure" in entries.get(OURS, {})
         return Verdict(None, {"runs": False if has_failed else None})
     ours = values[OURS]
-    peer = min(values.keys() & record["peers"], key=values.get, default=None)
+    peer = best_peer(record)
     ratio = values[peer] / ours if peer and ours > 0 else None
     checks: dict[str, bool | None] = {}
     if goal.aim is not None and peer is None:

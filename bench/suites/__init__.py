@@ -1,5 +1,11 @@
 """The workloads and their targets."""
 
-from bench.suites import accuracy, gpu
+from bench.suites import accuracy, cpu, default, gpu
 
-SUITES = {"accuracy": accuracy.CASES, "gpu": gpu.ON_HARDWARE, "emulated": gpu.EMULATED}
+SUITES = {
+    "default": default.CASES,
+    "cpu": cpu.CASES,
+    "accuracy": accuracy.CASES,
+    "gpu": gpu.ON_HARDWARE,
+    "emulated": gpu.EMULATED,
+}

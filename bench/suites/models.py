@@ -4,6 +4,9 @@ from typing import Any
 
 from bench.cases import Model
 
+BOOSTERS = ("xgboost", "lightgbm", "sklearn")
+FORESTS = ("onedal", "sklearn")
+
 
 def booster(rounds: int, depth: int | None = None) -> Model:
     """Limit the depth, or else the leaves to 31.

@@ -211,7 +211,7 @@ class EmulatedRuntime:
         return data.copy()
 
     def replayable(self, work):
-        """Run the work anew each time, but refuse what a CUDA graph could not replay."""
+        """Run the work anew each time, but refuse what a CUDA graph cannot replay."""
         counters, traces = self.counters, []
 
         def replay():
