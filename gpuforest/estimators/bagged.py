@@ -4,27 +4,42 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.utils._param_validation import Interval, RealNotInt
 
 from gpuforest.arrays import Array, to_host
-from gpuforest.data import Table, decode_labels, like_input, read_groups
+from gpuforest.data import Table, like_input, read_groups
 from gpuforest.data.limits import MAX_ROWS
 from gpuforest.ensembles.bagging import grow_forest, votes
-from gpuforest.ensembles.out_of_bag import out_of_bag
 from gpuforest.ensembles.sampling import Bags, FeatureBags
 from gpuforest.estimators.ensemble import StagedClassifier, WithMembers
 from gpuforest.estimators.fitted import Additive, Fitted
+from gpuforest.estimators.importance import PermutationImportance
+from gpuforest.estimators.out_of_bag import (
+    Tally,
+    out_of_bag_attributes,
+    tally_out_of_bag,
+)
 from gpuforest.estimators.parameters import at_least, one_of, parameter, with_parameters
-from gpuforest.estimators.tasks import by_output, squeezed
 from gpuforest.estimators.training import Training, product
 from gpuforest.estimators.tree_view import visited_nodes
+from gpuforest.explain.state import SAMPLE_WEIGHT
 from gpuforest.kernels.base import Kernels
 from gpuforest.kernels.choice import choose_kernels
 from gpuforest.tree.model import Model
 from gpuforest.tree.sums import exact_sum, group_sums
+
+
+class Grown(NamedTuple):
+    """A fit's new trees, and what they were grown on."""
+
+    model: Model
+    first_tree: int
+    bins: Array
+    bags: Bags | None
+    weights: Array | None  # They multiply the bags' counts.
 
 
 def _averaged_model(fitted: Fitted) -> Model:
@@ -37,7 +52,7 @@ def _averaged_model(fitted: Fitted) -> Model:
 
 
 @with_parameters
-class Bagged(WithMembers):
+class Bagged(PermutationImportance, WithMembers):
     """Trees grown on random samples."""
 
     n_estimators: int = parameter(100, "The number of trees.", at_least(1))
@@ -96,7 +111,7 @@ class Bagged(WithMembers):
                     f"max_samples={self.max_samples} of a total weight of "
                     f"{total_weight:g} gives each tree a low number ({draws}) of "
                     "samples. Pass an integer to set the number itself.",
-                    stacklevel=4,
+                    stacklevel=5,
                 )
         most = MAX_ROWS if self.bootstrap else units
         if draws > most:
@@ -144,9 +159,64 @@ class Bagged(WithMembers):
             warnings.warn(
                 "Warm-start fitting without increasing n_estimators does not fit new "
                 "trees.",
-                stacklevel=3,
+                stacklevel=4,
             )
         return range(grown, self.n_estimators)
+
+    def _has_mixed_bags(self, training: Training, bags: Bags | None) -> bool:
+        """Tell whether a warm start draws other samples than the earlier trees did."""
+        previous = training.previous
+        if previous is None:
+            return False
+        if previous.feature_bags != self._feature_bags(training):
+            raise ValueError(
+                "A warm start cannot change max_features or bootstrap_features."
+            )
+        is_same = bags.matches(previous.bags) if bags else previous.bags is None
+        is_mixed = previous.has_mixed_bags or not is_same
+        if is_mixed and self.oob_score:
+            raise ValueError(
+                "Out-of-bag estimates after a warm start need the rows, weights, "
+                "groups and max_samples of the earlier trees."
+            )
+        return is_mixed
+
+    def _leaf_state(self, training: Training, grown: Grown) -> dict[str, Any]:
+        """Give what a subclass keeps about the leaves, old and new."""
+        return {}
+
+    def _grow(
+        self, training: Training, trees: range, bags: Bags | None, weights: Array | None
+    ) -> Grown:
+        template = self._template()
+        factors, balances = self._class_weights(training, template._class_weight)
+        cart = template._cart(
+            training, product(training.weights, factors), self._feature_bags(training)
+        )
+        sampling = (product(weights, factors), bags, balances)
+        with self._progress(len(trees), "tree") as progress:
+            model = grow_forest(training.kernels, cart, trees, *sampling, progress)
+        return Grown(model, trees.start, cart.data.bins, bags, weights)
+
+    def _with_new_trees(self, training: Training, groups: Any) -> Fitted:
+        trees, previous = self._new_trees(training.previous), training.previous
+        bags, weights = self._bags(training, groups)
+        is_mixed = self._has_mixed_bags(training, bags)
+        if previous is not None and not trees:
+            return previous
+        grown = self._grow(training, trees, bags, weights)
+        attributes = self._leaf_state(training, grown)
+        if not is_mixed and bags is None:
+            attributes["_n_rows"] = training.table.n_rows
+        elif not is_mixed and weights is not None:
+            attributes[SAMPLE_WEIGHT] = to_host(weights).copy()
+        return training.fitted(
+            grown.model,
+            bags=None if is_mixed else bags,
+            has_mixed_bags=is_mixed,
+            feature_bags=self._feature_bags(training),
+            attributes=attributes,
+        )
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None
@@ -157,97 +227,20 @@ class Bagged(WithMembers):
         same chance, and sample weights multiply what it draws.
         """
         with self._training(X, y, sample_weight, self.warm_start) as training:
-            template, previous = self._template(), training.previous
-            trees = self._new_trees(previous)
-            bags, weights = self._bags(training, groups)
-            feature_bags = self._feature_bags(training)
-            is_mixed = previous is not None and (
-                previous.has_mixed_bags
-                or not (bags.matches(previous.bags) if bags else previous.bags is None)
-            )
-            if is_mixed and self.oob_score:
-                raise ValueError(
-                    "Out-of-bag estimates after a warm start need the rows, weights, "
-                    "groups and max_samples of the earlier trees."
-                )
-            if previous is not None and previous.feature_bags != feature_bags:
-                raise ValueError(
-                    "A warm start cannot change max_features or bootstrap_features."
-                )
-            if previous is not None and not trees:
-                fitted = previous
-            else:
-                factors, balances = self._class_weights(
-                    training, template._class_weight
-                )
-                cart = template._cart(
-                    training, product(training.weights, factors), feature_bags
-                )
-                sampling = (product(weights, factors), bags, balances)
-                with self._progress(len(trees), "tree") as progress:
-                    model = grow_forest(
-                        training.kernels, cart, trees, *sampling, progress
-                    )
-                del cart  # Its bins make room for the out-of-bag work.
-                fitted = training.fitted(
-                    model,
-                    bags=None if is_mixed else bags,
-                    has_mixed_bags=is_mixed,
-                    feature_bags=feature_bags,
-                    attributes={}
-                    if bags or is_mixed
-                    else {"_n_rows": training.table.n_rows},
-                )
+            fitted = self._with_new_trees(training, groups)
             fitted = replace(fitted, votes=getattr(self, "voting", "soft") == "hard")
-            if self.oob_score and bags is not None:
-                scores = self._out_of_bag(training, _averaged_model(fitted), bags)
-                fitted = replace(fitted, attributes=scores)
+            if self.oob_score:
+                scores = self._out_of_bag(training, fitted)
+                fitted = replace(fitted, attributes=fitted.attributes | scores)
         return self._adopt(fitted)
 
-    def _out_of_bag(
-        self, training: Training, model: Model, bags: Bags
-    ) -> dict[str, Any]:
-        counts, active = training.class_counts, training.active
-        result = out_of_bag(
-            training.kernels,
-            model,
-            training.table,
-            bags,
-            training.targets,
-            counts,
-            active,
-        )
-        raw, truth = to_host(result.predictions), to_host(training.targets)
-        is_active = np.ones(len(raw), bool) if active is None else to_host(active)
-        is_scored = is_active & ~np.isnan(raw[:, 0])
-        if unscored := np.count_nonzero(is_active & ~is_scored):
-            warnings.warn(
-                f"Some inputs do not have OOB scores: {unscored:,} of "
-                f"{training.n_active:,} rows were drawn by every tree. Their "
-                "predictions are NaN, and are not scored. Use more trees.",
-                stacklevel=3,
-            )
-        attributes: dict[str, Any] = {"oob_curve_": result.curve, "oob_score_": np.nan}
-        if training.classes is None:
-            attributes["oob_prediction_"] = squeezed(raw)
-            pair = [squeezed(array[is_scored]) for array in (truth, raw)]
-        else:
-            parts = by_output(raw, counts)
-            shares = np.zeros((len(raw), max(counts), len(counts)))
-            for output, part in enumerate(parts):
-                shares[:, : counts[output], output] = part
-            attributes["oob_decision_function_"] = (
-                shares[:, :, 0] if len(counts) == 1 else shares
-            )
-            guesses = shares[is_scored].argmax(axis=1)
-            pair = [
-                decode_labels(training.classes, codes, raw)
-                for codes in (truth[is_scored], guesses)
-            ]
-        if is_scored.any():
-            metric = self.oob_score if callable(self.oob_score) else self._metric
-            attributes["oob_score_"] = metric(*pair)
-        return attributes
+    def _out_of_bag(self, training: Training, fitted: Fitted) -> dict[str, Any]:
+        tally = tally_out_of_bag(training, _averaged_model(fitted), fitted.bags)
+        return self._out_of_bag_scores(training, tally)
+
+    def _out_of_bag_scores(self, training: Training, tally: Tally) -> dict[str, Any]:
+        metric = self.oob_score if callable(self.oob_score) else self._metric
+        return out_of_bag_attributes(training, tally, metric)
 
     def _additive_form(self) -> Additive:
         model = _averaged_model(self._fitted)
@@ -267,7 +260,8 @@ class Bagged(WithMembers):
         trees = fitted.model.n_rounds
         if fitted.has_mixed_bags:
             raise AttributeError(
-                "estimators_samples_ is lost after a warm start that draws other samples."
+                "estimators_samples_ is lost after a warm start that draws other "
+                "samples."
             )
         if fitted.bags is None:
             return [np.arange(fitted.attributes["_n_rows"]) for _ in range(trees)]

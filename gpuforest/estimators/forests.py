@@ -4,14 +4,10 @@ from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
 from gpuforest.estimators.bagged import Bagged, Voting
-from gpuforest.estimators.growth import (
-    CLASS_WEIGHT_MEANING,
-    ClassCriterion,
-    ValueCriterion,
-)
+from gpuforest.estimators.growth import CLASS_WEIGHT_MEANING, ClassCriterion
 from gpuforest.estimators.parameters import one_of, parameter, with_parameters
-from gpuforest.estimators.tasks import Regressor
 from gpuforest.estimators.trees import DecisionTree, tree_like
+from gpuforest.estimators.uncertainty import Uncertainty
 
 
 class _Forest(Bagged):
@@ -44,7 +40,7 @@ class _ForestClassifier(ClassCriterion, Voting, _Forest):
 
 
 @with_parameters
-class _ForestRegressor(ValueCriterion, Regressor, _Forest):
+class _ForestRegressor(Uncertainty, _Forest):
     """A forest of regression trees."""
 
     _: KW_ONLY

@@ -11,7 +11,7 @@ from gpuforest.arrays import Array, to_host
 from gpuforest.data import decode_labels, like_input
 from gpuforest.data.libraries import as_array
 from gpuforest.ensembles.losses import inverse_link
-from gpuforest.estimators.base import Estimator
+from gpuforest.estimators.shapley import Shapley
 from gpuforest.kernels.base import Kernels
 
 
@@ -34,7 +34,7 @@ def squeezed(raw: Array) -> Array:
     return raw[:, 0] if raw.shape[1] == 1 else raw
 
 
-class Task(Estimator):
+class Task(Shapley):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
