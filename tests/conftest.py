@@ -1,4 +1,6 @@
-"""Fixtures for tests that need a GPU, real or emulated."""
+"""Options of the test suite, and fixtures for a GPU, real or emulated."""
+
+import os
 
 import pytest
 
@@ -10,6 +12,20 @@ def pytest_addoption(parser):
     parser.addoption(
         "--emulate", action="store_true", help="use the emulator even if there is a GPU"
     )
+    parser.addoption(
+        "--seeds", type=int, default=40, help="how many random estimators to compare"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("numprocesses", None):
+        # The workers inherit this. Between them they fill the cores already.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_generate_tests(metafunc):
+    if "case_seed" in metafunc.fixturenames:
+        metafunc.parametrize("case_seed", range(metafunc.config.getoption("seeds")))
 
 
 @pytest.fixture(scope="session")

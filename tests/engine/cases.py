@@ -168,3 +168,29 @@ GROWTHS = {
     "forest": forest(C, messy(300, classes=3), n_estimators=2),
     "leaves": newton(R, table(300), max_iter=1, max_depth=None, max_leaf_nodes=8),
 }
+
+# Enough rows for sampled bins, stored histograms, and nodes that threads share.
+LARGE_CASES = {
+    "tree": tree(R, messy(35_001, features=3), min_samples_leaf=30),
+    "tree-classes": tree(C, table(20_000, features=4, classes=2), max_depth=12),
+    "tree-best-first": tree(R, table(9_000, features=3), max_leaf_nodes=300),
+    "forest": forest(C, messy(18_000, classes=9, **LEVELS), n_estimators=1),
+    "forest-all-features": forest(
+        R, table(12_000, features=3), n_estimators=2, max_depth=9, oob_score=True
+    ),
+    "extra": forest(R, messy(18_000, features=2), "ExtraTrees", max_depth=5),
+    "friedman": friedman(R, table(34_000, features=2), n_estimators=2, loss="huber"),
+    "levels": newton(C, messy(66_000, features=3, classes=2), max_iter=2, max_depth=6),
+    "levels-plain": newton(
+        R, table(34_000, features=5, dtype=np.float32), max_iter=2, max_depth=8
+    ),
+    "classes": newton(C, table(17_000, features=2, classes=4), max_iter=2),
+    "wide": newton(R, table(4_500, features=70), max_iter=1, max_depth=4),
+    "leaves": newton(
+        C,
+        table(34_000, features=2, classes=2, **LEVELS),
+        max_iter=2,
+        max_depth=None,
+        max_leaf_nodes=31,
+    ),
+}
