@@ -5,6 +5,7 @@ from typing import Any
 from gpuforest.arrays import Array
 from gpuforest.data import like_input
 from gpuforest.estimators.base import Estimator
+from gpuforest.estimators.fitted import Additive
 from gpuforest.explain.shap import Cover, expected_totals, shap_totals
 from gpuforest.tree.model import Model
 
@@ -18,12 +19,15 @@ class Shapley(Estimator):
         """
         return "weights" if self._fitted.link == "identity" else "counts"
 
-    def _no_sum_message(self) -> str:
-        return (
-            f"Tree SHAP needs a prediction that is a sum of trees, and that of this "
-            f"{type(self).__name__} is not: AdaBoostRegressor takes their median, and "
-            "a booster with an `init` estimator adds that estimator's predictions."
-        )
+    def _sum_of_trees(self, refusal: type[Exception]) -> Additive:
+        has_init = self._fitted.init is not None
+        if (form := self._additive_form()) is None:
+            cause = "adds those of its `init`" if has_init else "takes their median"
+            raise refusal(
+                "Tree SHAP needs a model whose prediction is the sum of trees' "
+                f"predictions, but this {type(self).__name__} {cause}."
+            )
+        return form
 
     def _first_class(self, model: Model) -> Model | None:
         """Give the first of two probabilities alone: the second's values mirror it."""
@@ -43,8 +47,7 @@ class Shapley(Estimator):
         or outputs. A row's values and `expected_value_` add up to `decision_function`
         if there is one, and else to `predict_proba`, or to `predict` before its link.
         """
-        if (form := self._additive_form()) is None:
-            raise ValueError(self._no_sum_message())
+        form = self._sum_of_trees(ValueError)
         kernels, table = self._open(X)
         first = self._first_class(form.model)
         with kernels.activate():
@@ -58,10 +61,10 @@ class Shapley(Estimator):
     @property
     def expected_value_(self) -> Any:
         """The raw prediction with no feature known: a float, or one for each class."""
-        if (form := self._additive_form()) is None:
-            raise AttributeError(self._no_sum_message())
+        form = self._sum_of_trees(AttributeError)
         cache = self._fitted.cache
         if "expected" not in cache:
             cache["expected"] = expected_totals(form.model, self._shap_cover())
         expected = cache["expected"] / form.divisor
-        return float(expected[0]) if len(expected) == 1 else expected
+        # NumPy's float, since the shap package asks for its shape.
+        return expected[0] if len(expected) == 1 else expected

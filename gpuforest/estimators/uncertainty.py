@@ -15,6 +15,7 @@ from gpuforest.estimators.out_of_bag import tally_out_of_bag
 from gpuforest.estimators.parameters import parameter, with_parameters
 from gpuforest.estimators.tasks import Regressor, on_host
 from gpuforest.estimators.training import Training
+from gpuforest.explain.chances import standing_weights
 from gpuforest.explain.intervals import (
     CRITERIA,
     calibrate,
@@ -93,7 +94,12 @@ class Uncertainty(ValueCriterion, Regressor, Bagged):
         attributes, rows = self._out_of_bag_scores(training, means), tally.is_scored
         if not rows.any():
             return attributes
-        weights = None if training.weights is None else to_host(training.weights)[rows]
+        weights = None
+        if training.weights is not None and fitted.bags is not None:
+            trees = fitted.model.n_rounds
+            weights = standing_weights(to_host(training.weights), fitted.bags, trees)[
+                rows
+            ]
         calibration = calibrate(
             fitted.model, criterion, tally.raw[rows], tally.targets[rows], weights
         )

@@ -14,6 +14,7 @@ import numpy as np
 from gpuforest.arrays import Array, to_host
 from gpuforest.ensembles.bagging import batches
 from gpuforest.ensembles.sampling import Bags
+from gpuforest.explain.chances import standing_weights
 from gpuforest.formulas.elementary import count_below, maximum
 from gpuforest.formulas.layout import CHILD, SPLIT
 from gpuforest.formulas.primitives import (
@@ -192,19 +193,13 @@ def _check_rows(
             )
 
 
-def _evened_weights(
-    kernels: Kernels, bags: Bags, weights: Array | None, jobs: list[range]
+def _uneven_weights(
+    kernels: Kernels, bags: Bags, weights: Array | None
 ) -> Array | None:
-    """Share each row's weight among its trees, since a heavy row is left out less."""
+    """Give whole weights for out-of-bag rows, unless all would have the same."""
     if weights is None or np.ptp(weights[weights > 0.0]) == 0.0:
         return None
-    xp = kernels.xp
-    times = sum(
-        xp.count_nonzero(bags.counts(kernels, job.start, len(job)) == 0, axis=0)
-        for job in jobs
-    )
-    evened = kernels.asarray(weights) / xp.maximum(real(times), 1.0)
-    return whole_weights(kernels, evened)
+    return whole_weights(kernels, kernels.asarray(standing_weights(weights, bags, 1)))
 
 
 def _pairs(
@@ -242,12 +237,12 @@ def permutation_gains(
     """
     n_rows, trees = bags.n_rows, model.trees.n_trees
     kernels.require(8 * trees * len(groups), "Holding each tree's importances")
+    weights = _uneven_weights(kernels, bags, rows.weights)
     paths, bags = model.resident(kernels).paths, bags.on(kernels)
     active = np.ones(n_rows, bool) if rows.weights is None else rows.weights > 0.0
     active = kernels.asarray(active)
     _check_rows(kernels, model, bags, rows.bins, active)
     jobs = batches(kernels, range(trees), n_rows, _ROW_BYTES * n_rows)
-    weights = _evened_weights(kernels, bags, rows.weights, jobs)
     guesses, unit = _guesses(kernels, model, rows.targets, class_counts)
     layers = [kernels.asarray(layer) for layer in _layers(model, groups)]
 
