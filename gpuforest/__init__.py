@@ -6,10 +6,20 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gpuforest.ensembles.custom_loss import CustomLoss as CustomLoss
     from gpuforest.estimators import *  # noqa: F403
+    from gpuforest.io.errors import ModelFileError as ModelFileError
+    from gpuforest.io.files import load as load
+    from gpuforest.io.files import save as save
+    from gpuforest.io.treelite import to_treelite as to_treelite
+    from gpuforest.io.treelite import treelite_input as treelite_input
 
 # Names are imported on first use, since scikit-learn is slow to import.
 _MODULES = {
     "CustomLoss": "gpuforest.ensembles.custom_loss",
+    "ModelFileError": "gpuforest.io.errors",
+    "load": "gpuforest.io.files",
+    "save": "gpuforest.io.files",
+    "to_treelite": "gpuforest.io.treelite",
+    "treelite_input": "gpuforest.io.treelite",
     **{
         family + task: "gpuforest.estimators"
         for family in (

@@ -1,6 +1,6 @@
 """Everything that a fit leaves behind."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +45,9 @@ class Fitted:
     cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fitted, tuple(getattr(self, f.name) for f in fields(self) if f.init)
+        from gpuforest.io.state import pickled  # It imports this module.
+
+        return pickled(self)
 
     @property
     def class_counts(self) -> tuple[int, ...]:
@@ -69,3 +71,15 @@ class Fitted:
             shown["classes_"] = self.classes[0] if is_single else self.classes
             shown["n_classes_"] = counts[0] if is_single else counts
         return shown | self.attributes
+
+
+def fitted_state(model: Any) -> Fitted:
+    """Give the state of what a user passed as a fitted estimator."""
+    if not hasattr(type(model), "_fitted"):
+        hint = " Pass its best_estimator_." * hasattr(model, "best_estimator_")
+        raise TypeError(
+            f"Expected a gpuforest estimator, and got a {type(model).__module__}."
+            f"{type(model).__name__}.{hint}"
+        )
+    fitted: Fitted = model._fitted
+    return fitted

@@ -1,0 +1,1 @@
+"""Fitted models as files, as text and in Treelite's form."""

@@ -1,0 +1,122 @@
+"""Bins and trees as stored arrays. Kernels trust every index that passes here."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from gpuforest.arrays import Array
+from gpuforest.data import Schema
+from gpuforest.data.binning import Binning
+from gpuforest.formulas.layout import BINS, CHILD, SET_BYTES, SPLIT
+from gpuforest.formulas.routing import (
+    CATEGORY_SPLIT,
+    COLUMN_SHIFT,
+    MAX_COLUMNS,
+    NO_SPLIT,
+)
+from gpuforest.io.errors import require, require_array, require_indices
+from gpuforest.tree.model import Model
+from gpuforest.tree.trees import Trees
+
+
+def model_to_arrays(model: Model) -> dict[str, Array]:
+    binning, trees = model.binning, model.trees
+    return {
+        "sources": binning.sources,
+        "edges": binning.edges,
+        "baseline": model.baseline,
+        "starts": trees.offsets,
+        "children": trees.links[:, CHILD],
+        "splits": trees.links[:, SPLIT],
+        "sets": trees.sets,
+        "counts": trees.counts,
+        "weights": trees.weights,
+        "impurity": trees.impurity,
+        "values": trees.values,
+    }
+
+
+def _binning(arrays: Mapping[str, Array], schema: Schema) -> Binning:
+    sources = require_array(arrays.get("sources"), np.int32, (None,), "sources")
+    require(0 < len(sources) <= MAX_COLUMNS, "the number of columns is out of range")
+    require_indices(sources, schema.n_features, "the columns' features")
+    edges = require_array(
+        arrays.get("edges"), np.float64, (len(sources), BINS), "edges"
+    )
+    require((edges[:, :-1] <= edges[:, 1:]).all(), "the bins' edges must rise")
+    require((edges[:, BINS - 2] == np.inf).all(), "a column has too many bins")
+    return Binning(schema.n_features, sources, schema.level_counts[sources] > 0, edges)
+
+
+def _check_branches(starts: Array, children: Array) -> Array:
+    """Give the nodes that split, if each run of nodes is one binary tree."""
+    nodes = len(children)
+    require(
+        len(starts) > 1
+        and (starts[0], starts[-1]) == (0, nodes)
+        and (starts[:-1] < starts[1:]).all(),
+        "the trees' starts must rise from 0 to the number of nodes",
+    )
+    require(children.min() >= 0, "a child comes before its parent")
+    parents = np.flatnonzero(children != 0)
+    left = parents + children[parents]
+    ends = np.repeat(starts[1:], np.diff(np.searchsorted(parents, starts)))
+    require((left + 1 < ends).all(), "a child is outside its tree")
+    is_reached = np.zeros(nodes, bool)
+    for reached in (starts[:-1], left, left + 1):
+        is_reached[reached] = True
+    require(
+        is_reached.all() and len(starts) - 1 + 2 * len(parents) == nodes,
+        "each node but a root must have one parent",
+    )
+    return parents
+
+
+def _count_category_splits(splits: Array, parents: Array, binning: Binning) -> int:
+    """Check the splits, and give the number that read a category set."""
+    made = splits[parents]
+    require(
+        np.count_nonzero(splits != NO_SPLIT) == np.count_nonzero(made != NO_SPLIT),
+        "a leaf has a split",
+    )
+    columns = made >> COLUMN_SHIFT
+    require_indices(columns, binning.n_columns, "the splits' columns")
+    by_category = columns[made & CATEGORY_SPLIT != 0]
+    require(binning.is_category[by_category].all(), "a number is split by category")
+    return len(by_category)
+
+
+def model_from_arrays(arrays: Mapping[str, Array], schema: Schema) -> Model:
+    def take(name: str, dtype: type, *shape: int | None) -> Array:
+        return require_array(arrays.get(name), dtype, shape, name)
+
+    binning = _binning(arrays, schema)
+    starts, children = take("starts", np.int64, None), take("children", np.int32, None)
+    nodes, parents = len(children), _check_branches(starts, children)
+    splits = take("splits", np.int32, nodes)
+    sets = _count_category_splits(splits, parents, binning)
+    links = np.empty((nodes, 2), np.int32)
+    links[:, CHILD], links[:, SPLIT] = children, splits
+    trees = Trees(
+        starts,
+        links,
+        take("sets", np.uint8, sets, SET_BYTES),
+        take("counts", np.int32, nodes),
+        take("weights", np.float64, nodes),
+        take("impurity", np.float64, nodes),
+        take("values", np.float64, nodes, None),
+    )
+    require(
+        trees.counts.min() >= 0 and trees.weights.min() >= 0.0,
+        "a node's count or weight is negative",
+    )
+    baseline, width = take("baseline", np.float64, None), trees.values.shape[1]
+    require(
+        len(baseline) > 0
+        and (
+            width == len(baseline)
+            or (width == 1 and trees.n_trees % len(baseline) == 0)
+        ),
+        "the trees' values do not match the baseline",
+    )
+    return Model(binning, trees, baseline)
