@@ -41,11 +41,10 @@ def on_device(case: Case, options: Options) -> Iterator[tuple[Split, Any]]:
     if options.device == "cuda":
         yield split, None
         return
-    from tests.emulator import EmulatedRuntime
-    from tests.emulator.devices import emulated_gpu
+    from tests.emulator.card import EmulatedCard
 
-    with emulated_gpu(EmulatedRuntime()) as runtime:
-        yield Split(*map(runtime.upload, split[:4]), split.classes), runtime
+    with EmulatedCard().installed() as card:
+        yield Split(*map(card.upload, split[:4]), split.classes), card.runtime
 
 
 def compare_with_cpu(case: Case, names: list[str], options: Options) -> Entries:

@@ -4,8 +4,9 @@ import os
 
 import pytest
 
-from tests.cuda.cards import EmulatedCard, RealCard, has_real_gpu
-from tests.emulator import require_emulator
+from tests.cuda.real_card import RealCard, has_real_gpu
+from tests.emulator.specialisations import faults_of, sources_of
+from tests.emulator.toolchain import require_emulator
 
 
 def pytest_addoption(parser):
@@ -25,7 +26,10 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if "case_seed" in metafunc.fixturenames:
-        metafunc.parametrize("case_seed", range(metafunc.config.getoption("seeds")))
+        # On a GPU, most new mixes of options have kernels to compile.
+        seeds = metafunc.config.getoption("seeds")
+        seeds //= 5 if "gpu" in metafunc.fixturenames else 1
+        metafunc.parametrize("case_seed", range(seeds))
 
 
 @pytest.fixture(scope="session")
@@ -33,13 +37,28 @@ def on_hardware(pytestconfig):
     return not pytestconfig.getoption("emulate") and has_real_gpu()
 
 
+@pytest.fixture(scope="session")
+def every_launch():
+    """After the last test, compile each kernel that was emulated for real GPUs."""
+    launches = {}
+    yield launches
+    faults = faults_of(sources_of(launches)) if launches else []
+    assert not faults, "NVRTC, on the kernels that all the tests launched"
+
+
 @pytest.fixture
-def gpu(on_hardware):
+def gpu(on_hardware, every_launch):
     """The GPU that device="cuda" gets: a real one if there is one."""
-    if not on_hardware:
-        require_emulator()
-    with (RealCard if on_hardware else EmulatedCard)().installed() as card:
+    if on_hardware:
+        with RealCard().installed() as card:
+            yield card
+        return
+    require_emulator()
+    from tests.emulator.card import EmulatedCard  # It needs array-api-strict.
+
+    with EmulatedCard().installed() as card:
         yield card
+    every_launch.update(card.runtime.launched)
 
 
 @pytest.fixture

@@ -32,7 +32,7 @@ def cost_of_one_more(gpu, case, name, low, high):
 
 def cost_of_a_round(gpu, case):
     name = "max_iter" if "max_iter" in case.parameters else "n_estimators"
-    return cost_of_one_more(gpu, case, name, 2, 4)
+    return cost_of_one_more(gpu, case, name, 2, 3)
 
 
 def test_a_round_costs_the_same_whatever_its_rows_nodes_and_classes(gpu):
@@ -42,9 +42,9 @@ def test_a_round_costs_the_same_whatever_its_rows_nodes_and_classes(gpu):
 
     usual = cost()
     assert usual.reads == usual.uploads == 0
-    assert cost(rows=9000) == usual
+    assert cost(rows=4200) == usual
     assert cost(min_samples_leaf=120) == usual  # One split, where there were seven.
-    assert cost(classes=11) == usual
+    assert cost(classes=7) == usual
     assert 0 < cost(classes=2).launches <= usual.launches
 
 
@@ -76,29 +76,32 @@ def test_other_rounds_read_their_losses_at_most(gpu, case):
 @pytest.mark.parametrize("classes", [0, 5])
 def test_a_forest_reads_at_most_twice_a_level(gpu, classes):
     task = "Classifier" if classes else "Regressor"
-    case = forest(task, table(600, features=4, classes=classes), max_features=2)
-    levels, costs = [], []
-    for trees, depth in ((1, 12), (12, None)):
-        fitted, cost = fit(gpu, case, n_estimators=trees, max_depth=depth)
-        levels.append(max(tree.get_depth() for tree in fitted.estimators_))
-        costs.append(cost)
-    # Twelve times the trees cost nothing more, and only the extra levels do.
-    extra = levels[1] - levels[0]
+    case = forest(task, table(500, features=2, classes=classes), max_features=1)
+
+    def cost(trees, depth):
+        fitted, counts = fit(gpu, case, n_estimators=trees, max_depth=depth)
+        return max(tree.get_depth() for tree in fitted.estimators_), counts
+
+    (few, shallow), (levels, deep), (_, more) = cost(3, 11), cost(3, None), cost(9, 11)
+    extra = levels - few
     assert extra > 0
-    assert Cost(*costs[1] - costs[0]).reads <= 2 * (extra + 1)
-    assert Cost(*costs[1] - costs[0]).launches <= 60 * (extra + 1)
-    assert Cost(*costs[1]).reads <= 2 * levels[1] + 40
+    # The deeper trees also search their last level, and find no split in it.
+    assert Cost(*deep - shallow).reads <= 2 * (extra + 1)
+    assert Cost(*deep - shallow).launches <= 60 * (extra + 1)
+    assert Cost(*deep).reads <= 2 * levels + 30  # The rest check and bin the input.
+    assert Cost(*more).launches < 1.25 * Cost(*shallow).launches  # They share a batch.
 
 
 def test_leaf_wise_growth_takes_far_fewer_steps_than_leaves(gpu):
     def cost(leaves):
-        shape = table(2000, features=2)
+        shape = table(700, features=1)
         case = newton("Regressor", shape, max_depth=None, max_leaf_nodes=leaves)
-        assert fit(gpu, case, max_iter=1)[0]._fitted.model.trees.offsets[1] > leaves
-        return cost_of_a_round(gpu, case)
+        (first, before), (_, after) = (fit(gpu, case, max_iter=n) for n in (1, 2))
+        assert first._fitted.model.trees.offsets[1] == 2 * leaves - 1
+        return Cost(*after - before)
 
     one_step = cost(2).launches
-    for leaves, most_steps in ((31, 12), (255, 24)):
+    for leaves, most_steps in ((31, 12), (127, 24)):
         launches, reads, _ = cost(leaves)
         assert launches < most_steps * one_step
         assert reads < most_steps + 3

@@ -1,30 +1,23 @@
 """The emulator gives right answers for right kernels, and catches planted bugs."""
 
-import shutil
+# ruff: noqa: E402
 
-import array_api_compat
-import array_api_strict as xp
 import numpy as np
 import pytest
 
-from gpuforest.arrays import to_host
-from gpuforest.formulas.primitives import binary_exponent, nearest, power_of_two, where
-from tests.emulator import (
-    ARCHITECTURES,
-    LAUNCHED,
-    EmulatedRuntime,
-    KernelError,
-    compile_for_gpu,
-    require_emulator,
-    transpile,
-)
+from tests.emulator.toolchain import KernelError, require_emulator
 
 require_emulator()
 
-import cupy  # noqa: E402
-from cupyx import jit  # noqa: E402
+import array_api_strict as xp
+import cupy
+from cupyx import jit
 
-from gpuforest.kernels.cuda.compiler import Source, over_items  # noqa: E402
+from gpuforest.arrays import to_host
+from gpuforest.formulas.primitives import binary_exponent, nearest, power_of_two, where
+from gpuforest.kernels.cuda.compiler import over_items
+from tests.cuda.planting import copy, empty, run, zeros
+from tests.emulator.runtime import EmulatedRuntime
 
 pytestmark = pytest.mark.usefixtures("needs_emulator")
 ALL_LANES = 0xFFFFFFFF
@@ -36,28 +29,6 @@ def runtime(request):
     runtime = EmulatedRuntime(seed=request.param)
     with runtime.activate():
         yield runtime
-
-
-def run(runtime, kernel, blocks, threads, *arguments, shared_bytes=0):
-    """Launch on copies of NumPy arrays, and give the last array back."""
-    values = [runtime.upload(a) if isinstance(a, np.ndarray) else a for a in arguments]
-    runtime.launch(kernel, blocks, threads, values, shared_bytes)
-    return runtime.download(values[-1])
-
-
-def empty(runtime, shape, dtype=xp.int64):
-    return xp.empty(shape, dtype=dtype, device=runtime.device)
-
-
-def zeros(shape, dtype=np.int64):
-    return np.zeros(shape, dtype)
-
-
-def copy(source, target):
-    item = jit.grid(1)
-    if item >= target.size:
-        return
-    target[item] = source[item]
 
 
 def reverse_twice(skipped, values):
@@ -369,135 +340,3 @@ def test_seeds_change_the_order_of_atomics():
     assert list(first[:4]) == list(second[:4]) == [2, 65, 127, 64]
     assert sorted(first[4:]) == list(values)
     assert list(first) != list(second)
-
-
-def test_accidental_transfers_raise(runtime):
-    array = runtime.upload(np.ones(4))
-    with pytest.raises(RuntimeError, match="device"):
-        np.asarray(array)
-    with pytest.raises(ValueError, match="different devices"):
-        array + xp.ones(4)
-
-
-def test_transfers_copy_and_views_do_not(runtime):
-    host = np.arange(4)
-    array = xp.asarray(host, device=runtime.device)
-    before = to_host(array)
-    runtime.reinterpret(array, xp.uint64)[:] = 9
-    assert list(before) == list(host) == [0, 1, 2, 3]
-    assert list(runtime.download(runtime.asarray(array[::2]))) == [9, 9]
-
-
-def test_launches_and_bytes_are_counted(runtime):
-    counters = runtime.counters
-    array = runtime.upload(np.arange(100))
-    counters.reset()
-    library = array_api_compat.array_namespace(array)
-    target = library.empty_like(array)
-    library.reshape(array[:50], (5, 10))[0, 0]
-    library.astype(array, xp.int64, copy=False)
-    library.zeros(1000) + 1  # On the host.
-    assert (counters.launches, counters.allocated_bytes) == (0, 800)
-    runtime.launch(copy, 1, 128, [array, target])
-    target += library.cumulative_sum(array)
-    target[:] = 2 * array
-    assert counters.kernels == {"copy": 1}
-    assert (counters.launches, counters.host_reads) == (5, 0)
-    assert (counters.allocated_bytes, counters.peak_bytes) == (2400, 2400)
-    assert runtime.free_bytes() == (1 << 30) - 1600
-    assert (copy, (("int64", 1), ("int64", 1)), 128) in LAUNCHED
-
-
-def test_host_reads_are_counted(runtime):
-    array = runtime.upload(np.arange(4))
-    for read in [
-        lambda: float(array[0]),
-        lambda: int(array[0]),
-        lambda: bool(array[0] > 0),
-        lambda: range(array[1]),
-        lambda: array[: array[1]],
-        lambda: to_host(array),
-        lambda: runtime.download(array),
-        lambda: array.to_device(xp.Device("CPU_DEVICE")),
-        lambda: xp.nonzero(array),
-        lambda: xp.unique_counts(array),
-        lambda: array[array > 1],
-        lambda: xp.repeat(array, array),
-        lambda: xp.clip(array, 1, 2),
-    ]:
-        runtime.counters.reset()
-        read()
-        assert runtime.counters.host_reads == 1
-
-
-def test_work_that_a_graph_cannot_replay(runtime):
-    values, sizes = runtime.upload(zeros(8)), iter([8, 8, 8, 4])
-    resized = runtime.replayable(
-        lambda: runtime.launch(copy, 1, next(sizes), (values, empty(runtime, 8)))
-    )
-    reading = runtime.replayable(lambda: int(values[0]))
-    for work in (resized, resized, resized, reading):
-        work()
-    with pytest.raises(KernelError, match="changes its launches"):
-        resized()
-    with pytest.raises(KernelError, match="reads from the device"):
-        reading()
-
-
-def test_hooks_nest_and_are_removed():
-    runtime, originals = EmulatedRuntime(), (xp.empty, type(xp.ones(1)).__add__)
-    array = runtime.upload(np.ones(1))
-    with runtime.watching():
-        with runtime.activate():
-            array + array
-        array + array
-    array + array
-    assert runtime.counters.launches == 2
-    assert (xp.empty, type(array).__add__) == originals
-
-
-def wasteful(index, values, sums):
-    local = jit.shared_memory(np.uint64, 8)
-    jit.atomic_add(local, index, sums[0])
-    jit.syncthreads()
-    sums[1] = local[0]
-    values[0] = values[1] * values[2] + values[3]
-
-
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_compiling_for_a_gpu(architecture):
-    signature = ("int64", 0), ("uint8", 1), ("uint64", 1)
-    lean = compile_for_gpu(transpile(histogram, signature, 1024), architecture)
-    assert f".target {architecture}" in lean.ptx
-    assert 0 < lean.registers <= 64
-    assert (lean.spill_bytes, lean.stack_bytes, lean.static_shared_bytes) == (0, 0, 32)
-    assert not lean.has_compare_and_swap
-
-    source = transpile(wasteful, (("int64", 0), ("float64", 1), ("uint64", 1)), 32)
-    assert compile_for_gpu(source, architecture).has_compare_and_swap
-    assert not compile_for_gpu(source, architecture).has_fused_multiply_add
-    fusing = tuple(option for option in source.options if "fmad" not in option)
-    fused = compile_for_gpu(source._replace(options=fusing), architecture)
-    assert fused.has_fused_multiply_add
-
-
-def test_spills_are_reported():
-    loads = "".join(f"double x{n} = values[{n}];" for n in range(64))
-    stores = "".join(f"values[{n}] = x{63 - n};" for n in range(64))
-    code = (
-        'extern "C" __global__ __launch_bounds__(1024) void crowded('
-        f"volatile double* values) {{ {loads} {stores} }}"
-    )
-    compiled = compile_for_gpu(Source("crowded", code, ()), "sm_75")
-    assert compiled.spill_bytes > 0
-    assert compiled.stack_bytes > 0
-
-
-def test_missing_compiler_skips_for_a_user_and_fails_in_ci(monkeypatch):
-    monkeypatch.setattr(shutil, "which", lambda name: None)
-    monkeypatch.delenv("CI", raising=False)
-    with pytest.raises(pytest.skip.Exception, match=r"needs g\+\+"):
-        require_emulator()
-    monkeypatch.setenv("CI", "1")
-    with pytest.raises(pytest.fail.Exception, match=r"needs g\+\+"):
-        require_emulator()

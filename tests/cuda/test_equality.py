@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.emulator import memory
 from tests.engine.cases import CASES, GROWTHS, tree
 from tests.engine.equality import assert_same_model
+from tests.engine.random_cases import random_case
 
 
 def check(gpu, case, data, move=None):
@@ -22,6 +22,20 @@ def test_one_model(gpu, name):
     if gpu.is_real:  # Enough rows for sampled bins and for many blocks to a node.
         rows = 40_001 if case.table.get("features", 0) < 100 else 5_003
         check(gpu, case, case.data(rows=rows, seed=1), np.asarray)
+
+
+def test_random_options(gpu, case_seed):
+    case = random_case(case_seed, most_rows=65_536 if gpu.is_real else 128)
+    print(case)
+    check(gpu, case, case.data())
+
+
+@pytest.mark.parametrize("growth", GROWTHS)
+def test_several_blocks_to_a_node(gpu, growth):
+    case = GROWTHS[growth]
+    small = {"n_estimators": 1} if growth == "forest" else {"max_iter": 1}
+    case = case._replace(parameters=case.parameters | small | {"max_depth": 2})
+    check(gpu, case, case.data(rows=9_001, features=2, weighted=False))
 
 
 @pytest.mark.parametrize("growth", GROWTHS)
@@ -62,7 +76,8 @@ def test_a_warm_start_may_change_device(gpu, growth):
 
 def test_portable_kernels_on_the_gpu(gpu, monkeypatch):
     # Their scatter rewrites a whole array, and so reads parts that are not yet written.
-    monkeypatch.setattr(memory, "poison", lambda data: None)
+    if not gpu.is_real:
+        monkeypatch.setattr("tests.emulator.memory.poison", lambda data: None)
     case = GROWTHS["levels"]
     data = case.data(rows=60, features=3)
     fitted = case.fit(data, gpu.upload, kernels="array_api")

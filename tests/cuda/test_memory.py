@@ -18,7 +18,7 @@ def test_device_input_stays_on_the_device(gpu, growth):
     small = {"max_depth": 1, "max_leaf_nodes": None}
     reads = []
     for rows in (300, 300_000 if gpu.is_real else 3000):
-        data = case.data(rows=rows, features=2)
+        data = case.data(rows=rows, features=2, weighted=False)
         gpu.counters.reset()
         fitted = case.fit(data, gpu.upload, **small)
         assert fitted.device_.startswith("cuda:")

@@ -1,23 +1,23 @@
-"""Every kernel that fits and predictions launch compiles well for real GPUs."""
+"""Kernels compile well for real GPUs.
+
+The fixture `every_launch` checks all that any test runs. Only huge arrays get kernels
+with 64-bit offsets, so those are checked here.
+"""
 
 import pytest
 
-from tests.cuda.specialisations import faults_of, launched_sources
-from tests.engine.cases import CASES
+from tests.emulator.specialisations import faults_of, sources_of
+from tests.engine.cases import GROWTHS
 
 pytestmark = pytest.mark.usefixtures("needs_emulator")
 
 
-@pytest.fixture
-def launched(gpu):
-    for name, case in CASES.items():
-        gpu.set_shared_bytes((227 if "wide" in name else 48) << 10)
-        data = case.data()
+@pytest.mark.parametrize("is_narrow", [True, False], ids=["32-bit", "64-bit"])
+def test_no_spill_no_compare_and_swap_and_no_fused_arithmetic(gpu, is_narrow):
+    gpu.set_shared_bytes(227 << 10)
+    for case in GROWTHS.values():
+        data = case.data(rows=100, features=28)
         case.fit(data, gpu.upload).predict(gpu.upload(data.unseen))
-
-
-@pytest.mark.usefixtures("launched")
-def test_no_spill_no_compare_and_swap_and_no_fused_arithmetic():
-    sources = launched_sources()
+    sources = sources_of(gpu.runtime.launched, is_narrow)
     assert any("__shared__" in source.code for source in sources)
     assert faults_of(sources) == []

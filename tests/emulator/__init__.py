@@ -7,17 +7,3 @@ It shows nothing about speed. Its exp and log are the C library's, float32 subno
 are not flushed to zero, and what C++ leaves undefined (a shift by the type's width or
 more, a float that does not fit its integer, an unassigned local) is not detected.
 """
-
-from tests.emulator.nvrtc import ARCHITECTURES, compile_for_gpu
-from tests.emulator.runtime import LAUNCHED, EmulatedRuntime
-from tests.emulator.toolchain import KernelError, require_emulator, transpile
-
-__all__ = [
-    "ARCHITECTURES",
-    "LAUNCHED",
-    "EmulatedRuntime",
-    "KernelError",
-    "compile_for_gpu",
-    "require_emulator",
-    "transpile",
-]

@@ -16,9 +16,6 @@ MAX_BLOCKS = 2**31 - 1
 MAX_STATIC_SHARED_BYTES = 48 << 10
 _SCALARS = {bool: "bool", int: "int64", float: "float64"}
 
-# Every (kernel, signature, threads) that this process has launched, in order.
-LAUNCHED = {}
-
 
 class Operand(ctypes.Structure):
     """Mirrors interface.h."""
@@ -101,7 +98,8 @@ class EmulatedRuntime:
         self.multiprocessors = multiprocessors
         self.shared_bytes = shared_bytes
         self.counters = watch.Counters()
-        self.capacity = free_bytes
+        self.counters.capacity = free_bytes
+        self.launched = {}  # Its keys are each (kernel, signature, threads), in order.
         self._random = np.random.default_rng(seed)
         self._trace = None  # The launches of the replayable work that is running.
 
@@ -112,7 +110,7 @@ class EmulatedRuntime:
     activate = watching
 
     def free_bytes(self):
-        return max(self.capacity - self.counters.live_bytes, 0)
+        return max(self.counters.capacity - self.counters.live_bytes, 0)
 
     def launch(self, kernel, blocks, threads, arguments, shared_bytes=0):
         for what, count, least, most in (
@@ -132,7 +130,7 @@ class EmulatedRuntime:
         )
         program = build(kernel, signature, threads)
         shared = self._allocate_shared(kernel, program, shared_bytes)
-        LAUNCHED[kernel, signature, threads] = None
+        self.launched[kernel, signature, threads] = None
         self.counters.kernels[kernel.__name__] += 1
         if self._trace is not None:
             shapes = [getattr(value, "shape", value) for value in arguments]

@@ -3,6 +3,8 @@
 import collections
 import contextlib
 import functools
+import gc
+import math
 import threading
 import weakref
 from types import FunctionType
@@ -31,7 +33,7 @@ class Counters:
     """What a runtime has done since `reset`. Each Counter is keyed by name."""
 
     def __init__(self):
-        self.live_bytes = 0
+        self.live_bytes, self.capacity = 0, math.inf
         self.reset()
 
     def reset(self):
@@ -62,6 +64,12 @@ class Counters:
 
     def allocate(self, data):
         owner = allocation_of(data)
+        if self.live_bytes + owner.nbytes > self.capacity:
+            gc.collect()  # As CuPy's pool does before it gives up.
+        if owner.nbytes > (free := self.capacity - self.live_bytes):
+            raise KernelError(
+                f"out of device memory: {owner.nbytes:,} bytes wanted, {free:,} free"
+            )
         self.allocated_bytes += owner.nbytes
         self.live_bytes += owner.nbytes
         self.peak_bytes = max(self.peak_bytes, self.live_bytes)

@@ -1,4 +1,4 @@
-"""A real GPU and an emulated one, behind the same few methods."""
+"""A real GPU, behind the same few methods as the emulator's card."""
 
 import contextlib
 import gc
@@ -8,10 +8,6 @@ import numpy as np
 from array_api_compat import is_cupy_array
 
 from gpuforest.kernels import choice
-from tests.emulator import EmulatedRuntime
-from tests.emulator.devices import emulated_gpu
-from tests.emulator.memory import is_on_device
-from tests.emulator.watch import Counters
 
 
 def has_real_gpu():
@@ -24,31 +20,11 @@ def has_real_gpu():
         return False
 
 
-class EmulatedCard:
-    is_real = False
-    holds = staticmethod(is_on_device)
+class _Transfers:
+    read_bytes = uploaded_bytes = 0
 
-    def __init__(self):
-        self.runtime = EmulatedRuntime()
-        self.counters, self.upload = self.runtime.counters, self.runtime.upload
-
-    @contextlib.contextmanager
-    def installed(self):
-        with emulated_gpu(self.runtime), self.runtime.watching():
-            yield self
-
-    def set_shared_bytes(self, size):
-        self.runtime.shared_bytes = size
-
-    @contextlib.contextmanager
-    def only_free(self, size):
-        """Leave this many bytes free inside the block, and fail if more are taken."""
-        gc.collect()
-        self.counters.reset()
-        capacity = self.counters.live_bytes + size
-        with mock.patch.object(self.runtime, "capacity", capacity):
-            yield
-        assert self.counters.peak_bytes <= capacity
+    def reset(self):
+        self.read_bytes = self.uploaded_bytes = 0
 
 
 class _Overlay:
@@ -67,15 +43,13 @@ class _Overlay:
 
 
 class RealCard:
-    """Of the counters, only `read_bytes` and `uploaded_bytes` are kept."""
-
     is_real = True
     holds = staticmethod(is_cupy_array)
 
     def __init__(self):
         import cupy
 
-        self._cupy, self.upload, self.counters = cupy, cupy.asarray, Counters()
+        self._cupy, self.upload, self.counters = cupy, cupy.asarray, _Transfers()
         self.runtime = _Overlay(choice.open_gpu(None), self.counters)
 
     @contextlib.contextmanager
