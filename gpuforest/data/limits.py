@@ -4,12 +4,24 @@ MAX_ROWS = 2**31 - 1
 MAX_FEATURES = 1_000_000
 MAX_CLASSES = 10_000
 MAX_LEVELS = 1_000_000
+# A weight times a squared target, summed over all rows, must stay within float64.
+MAX_TARGET = 1e100
+MAX_WEIGHT = 1e60
 
 
 def check_limit(count: int, limit: int, subject: str, unit: str) -> None:
     """Refuse a `subject` that has more of `unit` than `limit`."""
     if count > limit:
         raise ValueError(f"{subject} has {count:,} {unit}; the limit is {limit:,}.")
+
+
+def check_scale(size: float, limit: float, subject: str) -> None:
+    """Refuse a `subject` that is above `limit`, or not zero and below its inverse."""
+    if size and not 1.0 / limit <= size <= limit:
+        raise ValueError(
+            f"{subject} is {size:.3g}; it must be from {1.0 / limit:.0e} to "
+            f"{limit:.0e}. Rescale it."
+        )
 
 
 def check_shape(shape: tuple[int, ...]) -> None:

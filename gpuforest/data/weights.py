@@ -11,6 +11,7 @@ from gpuforest.arrays import Array, namespace_of
 from gpuforest.data.counting import count_codes, sum_by_code
 from gpuforest.data.levels import as_level
 from gpuforest.data.libraries import move_like
+from gpuforest.data.limits import MAX_WEIGHT, check_scale
 from gpuforest.data.targets import finite_floats, open_columns
 
 
@@ -29,8 +30,10 @@ def read_weights(
     xp = namespace_of(weights)
     if xp.min(weights) < 0:
         raise ValueError(f"Negative values in {name} are not allowed.")
-    if xp.max(weights) == 0:
+    largest = float(xp.max(weights))
+    if largest == 0:
         raise ValueError(f"Every {name} is zero; at least one must be positive.")
+    check_scale(largest, MAX_WEIGHT, f"The largest {name}")
     return weights
 
 
@@ -57,8 +60,11 @@ def expand_class_weight(
             table = _listed(choice, classes[output])
         factor = xp.take(move_like(table, codes), own)
         product = factor if product is None else product * factor
-    if xp.max(product) == 0:
+    largest = float(xp.max(product))
+    if largest == 0:
         raise ValueError("class_weight gives every row a weight of zero.")
+    if class_weight != "balanced":
+        check_scale(largest, MAX_WEIGHT, "The largest class_weight")
     return product
 
 

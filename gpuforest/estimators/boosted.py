@@ -100,7 +100,10 @@ class Boosted(Ensemble):
         False, "Keep the trees of the last fit, and add to them.", "boolean"
     )
     tol: float = parameter(
-        1e-4, "The least improvement that early stopping counts as one.", NOT_NEGATIVE
+        1e-4,
+        "The least improvement that early stopping counts as one. Where a regression's "
+        "loss starts below 1, this is a share of that loss.",
+        NOT_NEGATIVE,
     )
     subsample: float = parameter(
         1.0,
@@ -112,6 +115,12 @@ class Boosted(Ensemble):
     def _loss_shape(self) -> float:
         """Give the parameter of the chosen loss, if it has one."""
         return 0.0
+
+    def _tolerance(self, first_loss: float) -> float:
+        """Give `tol` for a loss of this size, lest a target in small units stop early."""
+        return float(self.tol) * (
+            1.0 if self._is_classifier else min(1.0, abs(first_loss))
+        )
 
     def _make_loss(self, training: Training) -> Loss:
         classes = sum(training.class_counts)
@@ -168,6 +177,10 @@ class Boosted(Ensemble):
         if parts.extra is not None:
             targets = xp.concat([targets, parts.extra.targets])
         targets = kernels.asarray(xp.astype(targets[:, 0], xp.float64, copy=False))
+        kernels.require(
+            data.n_rows * (32 * loss.outputs + 16),
+            f"Boosting {loss.outputs:,} trees a round on {data.n_rows:,} rows",
+        )
         if previous is not None:
             baseline = previous.model.baseline
             raw = xp.concat([previous.model.totals(kernels, part) for part in tables])

@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils._param_validation import HasMethods, Interval
+from sklearn.utils._param_validation import HasMethods, Interval, InvalidParameterError
 
 from gpuforest.arrays import Array, namespace_of
 from gpuforest.data import Table, like_input
@@ -47,7 +47,7 @@ class _GradientBoosting(Boosted, CartLimits):
         'Where boosting starts: None for the best constant, "zero", or an estimator, a '
         "copy of which is fitted first.",
         one_of("zero"),
-        HasMethods(["fit", "predict"]),
+        HasMethods("fit"),
         None,
     )
     validation_fraction: float = parameter(
@@ -62,6 +62,17 @@ class _GradientBoosting(Boosted, CartLimits):
     )
     n_estimators: int = parameter(100, "The most rounds of boosting.", at_least(1))
 
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.init is None or isinstance(self.init, str):
+            return
+        method = "predict_proba" if self._is_classifier else "predict"
+        if isinstance(self.init, type) or not hasattr(self.init, method):
+            raise InvalidParameterError(
+                f"The 'init' parameter of {type(self).__name__} must be None, 'zero', or "
+                f"an estimator instance that has {method}. Got {self.init!r} instead."
+            )
+
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, monitor: Monitor | None = None
     ) -> Self:
@@ -75,10 +86,8 @@ class _GradientBoosting(Boosted, CartLimits):
         """
         with self._training(X, y, sample_weight, self.warm_start) as training:
             kernels, previous = training.kernels, training.previous
-            loss, done = (
-                self._make_loss(training),
-                self._rounds_done(training, "n_estimators"),
-            )
+            loss = self._make_loss(training)
+            done = self._rounds_done(training, "n_estimators")
             if previous is not None and done == self.n_estimators:
                 return self
             parts, rows = Parts(training.weights), training.n_active
@@ -106,6 +115,10 @@ class _GradientBoosting(Boosted, CartLimits):
                 return run.fitted(len(history) - 1, attributes=attributes, init=init)
 
             recent = [math.inf] * (self.n_iter_no_change or 0)
+            first = scale * history[0].training
+            tol = self._tolerance(
+                previous.attributes["train_score_"][0] if previous else first
+            )
             count = int(self.n_estimators) - done
             with self._progress(count, "round") as progress:
                 rounds = run.booster.rounds(count, run_ahead=monitor is None)
@@ -118,7 +131,7 @@ class _GradientBoosting(Boosted, CartLimits):
                         if monitor(number, self._snapshot(so_far()), details):
                             break
                     if recent:
-                        if not scale * losses.validation + self.tol < max(recent):
+                        if not scale * losses.validation + tol < max(recent):
                             break
                         recent = [*recent[1:], scale * losses.validation]
             fitted = so_far()

@@ -23,6 +23,10 @@ from gpuforest.estimators.parameters import (
 from gpuforest.estimators.training import Training
 from gpuforest.tree.rules import Rules
 
+# At an alpha of the pruning path a branch costs just what it gains, and must go however
+# the two are rounded.
+_PAST_A_TIE = 1.0 + 1e-9
+
 CLASS_WEIGHT_MEANING = (
     'Weights that multiply the rows\' own: "balanced" to even out the classes, a dict '
     "from label to weight, or a list with a dict for each output."
@@ -112,7 +116,7 @@ class CartLimits(SizeLimits):
             min_samples_leaf=leaf,
             min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),
             min_impurity_decrease=float(self.min_impurity_decrease),
-            ccp_alpha=float(self.ccp_alpha),
+            ccp_alpha=float(self.ccp_alpha) * _PAST_A_TIE,
             feature_share=self._features_per_split(features) / features,
             **self._size_limits(),
             **others,

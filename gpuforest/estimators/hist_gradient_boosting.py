@@ -24,8 +24,8 @@ from gpuforest.estimators.boosted import (
 )
 from gpuforest.estimators.ensemble import ScoringClassifier
 from gpuforest.estimators.fitted import Fitted
-from gpuforest.estimators.judge import Judge
 from gpuforest.estimators.growth import Monotonic, SizeLimits
+from gpuforest.estimators.judge import Judge
 from gpuforest.estimators.parameters import (
     NOT_NEGATIVE,
     PROPER_SHARE,
@@ -39,9 +39,11 @@ from gpuforest.estimators.tasks import Regressor
 from gpuforest.estimators.training import Training, product, read_y
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.rules import Rules
+from gpuforest.tree.sums import exact_mean, exact_sum
 
 _LARGE_TABLE = 10_000  # More rows stop early by default.
 _MOST_INTERACTIONS = 20_000
+_LEAST_CURVATURE = 1e-3
 
 
 def _interactions(choice: Any, schema: Schema) -> tuple[tuple[int, ...], ...] | None:
@@ -123,17 +125,43 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
     l2_regularization: float = parameter(
         0.0, "Added to a leaf's curvature, which shrinks its value.", NOT_NEGATIVE
     )
-    min_child_weight: float = parameter(
-        1e-3, "The least sum of second derivatives in a leaf.", NOT_NEGATIVE
+    min_child_weight: float | None = parameter(
+        None,
+        "The least sum of second derivatives in a leaf. None is 0.001, scaled with the "
+        "weights and the target so that their units do not matter.",
+        NOT_NEGATIVE,
+        None,
     )
     min_samples_leaf: int = parameter(20, "The fewest rows in a leaf.", at_least(1))
     max_iter: int = parameter(100, "The most rounds of boosting.", at_least(1))
 
-    def _rules(self, training: Training) -> Rules:
+    def _loss_unit(self, training: Training, weights: Array | None) -> float:
+        """Give the factor by which the target's unit scales a logarithmic loss."""
+        power = {"poisson": 1.0, "tweedie": self._loss_shape()}.get(str(self.loss))
+        if power is None:
+            return 1.0
+        mean = exact_mean(training.kernels, training.targets[:, 0], weights)
+        return float(mean ** (2.0 - power))
+
+    def _least_curvature(self, training: Training, weights: Array | None) -> float:
+        if self.min_child_weight is not None:
+            return float(self.min_child_weight)
+        kernels, xp = training.kernels, training.kernels.xp
+        least = _LEAST_CURVATURE * self._loss_unit(training, weights)
+        if training.class_counts == (2,):
+            # Beside a very rare class, a whole leaf starts with less than that.
+            labels = xp.astype(training.targets[:, 0], xp.float64)
+            share = exact_mean(kernels, labels, weights)
+            least = min(least, 0.5 * self.min_samples_leaf * share * (1.0 - share))
+        if weights is None:
+            return least
+        return least * float(exact_sum(kernels, weights)[0]) / training.n_active
+
+    def _rules(self, training: Training, weights: Array | None) -> Rules:
         features = training.schema.n_features
         return Rules(
             min_samples_leaf=int(self.min_samples_leaf),
-            min_weight_leaf=float(self.min_child_weight),
+            min_weight_leaf=self._least_curvature(training, weights),
             l2_regularization=float(self.l2_regularization),
             newton=True,
             feature_share=math.ceil(self.max_features * features) / features,
@@ -184,14 +212,14 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
         minus the loss) before the first round and after each.
         """
         with self._training(X, y, sample_weight, self.warm_start) as training:
-            loss, rules = self._make_loss(training), self._rules(training)
+            loss = self._make_loss(training)
             done = self._rounds_done(training, "max_iter")
             extra = self._validation(training, X_val, y_val, sample_weight_val)
             if done == self.max_iter:
                 return self
             class_weights = training.class_weights(getattr(self, "class_weight", None))
             weights = product(training.weights, class_weights)
-            stops = bool(self.early_stopping)
+            rules, stops = self._rules(training, weights), bool(self.early_stopping)
             if self.early_stopping == "auto":
                 stops = extra is not None or training.n_active > _LARGE_TABLE
             parts = Parts(weights)
@@ -232,7 +260,14 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
             scores |= {name: previous.attributes[name].tolist() for name in names}
         elif stops:
             record(0, run.booster.losses())
-        rounds = 0
+        rounds, tol = 0, float(self.tol)
+        if stops and judge is None:
+            size = -scores["train_score_"][0]
+            if run.loss.link == "log":  # Its value has an arbitrary offset.
+                rows = run.training.table.n_rows
+                weights = None if parts.training is None else parts.training[:rows]
+                size = self._loss_unit(run.training, weights)
+            tol = self._tolerance(size)
         with self._progress(count, "round") as progress:
             for losses in run.booster.rounds(count, run_ahead=judge is None):
                 rounds += 1
@@ -240,7 +275,7 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
                 if stops:
                     record(rounds, losses)
                     first, *later = scores[names[-1]][-patience - 1 :]
-                    if len(later) == patience and not max(later) > first + self.tol:
+                    if len(later) == patience and not max(later) > first + tol:
                         break
         attributes = {name: np.array(values) for name, values in scores.items()}
         return run.fitted(rounds, attributes=attributes | {"do_early_stopping_": stops})

@@ -55,8 +55,6 @@ def initial_raw(init: Any, X: Any, link: Link) -> Array:
             if link == "identity"
             else np.log(np.maximum(means, _LEAST_PROBABILITY))
         )
-    elif not hasattr(init, "predict_proba"):
-        raise ValueError(f"A classifier's init needs predict_proba; got {init!r}.")
     else:
         shares = np.asarray(init.predict_proba(on_host(X)), np.float64)
         logs = np.log(np.maximum(shares, _LEAST_PROBABILITY))

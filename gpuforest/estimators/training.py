@@ -16,6 +16,7 @@ from gpuforest.data import (
 )
 from gpuforest.data.counting import count_codes
 from gpuforest.data.levels import as_level
+from gpuforest.data.limits import MAX_TARGET, check_scale
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.model import Model
@@ -94,6 +95,9 @@ def read_y(
         mask = move_like(active, targets)
         first = int(xp.argmax(xp.astype(mask, xp.uint8)))
         targets = xp.where(mask[:, None], targets, targets[first, :])
+    if classes is None:
+        size = max(float(xp.max(targets)), -float(xp.min(targets)))
+        check_scale(size, MAX_TARGET, "The largest magnitude in y")
     if classes is None or (active is None and earlier is None):
         return classes, targets
     if earlier is not None and len(earlier) != len(classes):

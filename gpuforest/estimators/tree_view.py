@@ -15,6 +15,7 @@ from gpuforest.formulas.routing import (
     COLUMN_SHIFT,
     MISSING_LEFT,
 )
+from gpuforest.kernels.choice import choose_kernels
 from gpuforest.tree.trees import Trees
 
 LEAF, UNDEFINED = -1, -2  # scikit-learn's marks for a leaf's children and split.
@@ -118,6 +119,23 @@ class TreeView:
         is_class = np.arange(self.max_n_classes) < self.n_classes[:, None]
         value[:, is_class] = self._fitted.model.trees.values
         return _read_only(value)
+
+    def apply(self, X: Any) -> Array:
+        """Give each row's leaf."""
+        table = self._fitted.schema.read(X, "the tree")
+        kernels = choose_kernels("cpu", "native", None, table.origin, False)
+        with kernels.activate():
+            return self._fitted.model.leaves(kernels, table)[0].astype(np.intp)
+
+    def decision_path(self, X: Any) -> Any:
+        """Mark the nodes that each row visits, in a (rows, nodes) sparse array."""
+        return visited_nodes(self._fitted.model.trees, self.apply(X)[:, None])
+
+    def compute_feature_importances(self, normalize: bool = True) -> Array:
+        """Give the impurity that each feature removes, or its share of all removed."""
+        decreases = self._fitted.model.impurity_decreases()[0]
+        total = decreases.sum() if normalize else self.weighted_n_node_samples[0]
+        return decreases / (total or 1.0)
 
     def compute_node_depths(self) -> Array:
         """Give each node's depth, where the root's is 1."""

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+import sklearn.ensemble
+import sklearn.tree
 from sklearn.base import is_classifier
 
 import gpuforest
@@ -48,6 +50,17 @@ def table(name, rows=200, classes=2, seed=0):
     if name.endswith("Classifier"):
         y = np.searchsorted(np.quantile(y, np.arange(1, classes) / classes), y)
     return X, y
+
+
+def namesake(name):
+    return getattr(sklearn.tree if "DecisionTree" in name else sklearn.ensemble, name)
+
+
+def weighted_table(name, rows=240, classes=2, seed=0):
+    """Give X with a bin for each value, y, and weights that leave no gains tied."""
+    X, y = table(name, rows, classes, seed)
+    weights = np.random.default_rng(seed + 1).uniform(0.5, 2.0, rows)
+    return np.round(X * 16) / 16, y, weights
 
 
 def output(model, X):

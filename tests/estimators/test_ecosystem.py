@@ -9,8 +9,6 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn.ensemble
-import sklearn.tree
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.inspection import partial_dependence, permutation_importance
@@ -24,11 +22,7 @@ from sklearn.utils.estimator_checks import (
 )
 
 import gpuforest
-from tests.estimators.common import every, make, output, table
-
-
-def namesake(name):
-    return getattr(sklearn.tree if "DecisionTree" in name else sklearn.ensemble, name)
+from tests.estimators.common import every, make, namesake, output, table
 
 
 @every()

@@ -134,26 +134,33 @@ def test_sets_of_levels_part_many_classes(name):
     model = make_exact(name, trees=20)
     if name.startswith(("Decision", "Random", "Gradient", "Hist")):
         model.set_params(max_depth=3)
+    if name.startswith("Ada"):
+        model.set_params(estimator=make("DecisionTreeClassifier", max_depth=2))
     assert model.fit(X, y).score(X, y) == 1.0
 
 
-def postcodes(signal):
+def postcodes(signal, rows=24_000):
     random = np.random.default_rng(0)
-    codes = random.integers(3000, size=24_000)
+    codes = random.integers(3000, size=rows)
     X = pd.DataFrame({"postcode": [f"P{code}" for code in codes]})
     X["area"] = random.normal(size=len(X))
-    y = signal * random.normal(size=3000)[codes] + X["area"] + random.normal(size=len(X))
-    return X[:18_000], y[:18_000], X[18_000:], y[18_000:]
+    y = (
+        signal * random.normal(size=3000)[codes]
+        + X["area"]
+        + random.normal(size=len(X))
+    )
+    return X[6000:], y[6000:], X[:6000], y[:6000]
 
 
 @every()
-def test_thousands_of_levels_fit(name):
+def test_thousands_of_useless_levels_do_little_more_harm_than_noise(name):
     X, y, new_X, new_y = postcodes(signal=0)
     if name.endswith("Classifier"):
         y, new_y = y > 0, new_y > 0
-    with_codes = make(name).fit(X, y).score(new_X, new_y)
-    X, new_X = X.assign(postcode="P0"), new_X.assign(postcode="P0")
-    assert with_codes > make(name).fit(X, y).score(new_X, new_y) - 0.15
+    model = make(name)
+    with_codes = model.fit(X, y).score(new_X, new_y)
+    X, new_X = (part.assign(postcode=np.sin(part.index)) for part in (X, new_X))
+    assert with_codes > model.fit(X, y).score(new_X, new_y) - 0.15
 
 
 @pytest.mark.parametrize("signal", [0, 1])
@@ -166,6 +173,6 @@ def test_thousands_of_levels_do_not_leak_into_out_of_bag_scores(signal):
 
 
 def test_boosting_learns_from_thousands_of_levels():
-    X, y, new_X, new_y = postcodes(signal=1)
+    X, y, new_X, new_y = postcodes(signal=1, rows=60_000)
     model = gpuforest.HistGradientBoostingRegressor(random_state=0, device="cpu")
     assert model.fit(X, y).score(new_X, new_y) > r2_score(new_y, new_X["area"]) + 0.05

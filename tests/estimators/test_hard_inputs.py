@@ -41,7 +41,7 @@ def test_a_features_scale_and_offset_never_matter(name, column):
 
 @every("Regressor")
 @pytest.mark.parametrize(
-    ("scale", "offset"), [(1e-9, 0), (1, 1e9), (1e-140, 0), (1e140, 0), (-1e9, -1e18)]
+    ("scale", "offset"), [(1e-9, 0), (1, 1e9), (1e-99, 0), (1e99, 0), (-1e9, -1e18)]
 )
 def test_a_targets_scale_and_offset_never_matter(name, scale, offset):
     X = np.random.default_rng(0).integers(20, size=(300, 3))
@@ -54,10 +54,10 @@ def test_a_targets_scale_and_offset_never_matter(name, scale, offset):
 
 @every("Regressor")
 @pytest.mark.parametrize("scale", [1e-300, 1e200, LARGEST])
-def test_targets_at_the_ends_of_float64_are_fitted_or_refused(name, scale):
+def test_targets_at_the_ends_of_float64_are_refused(name, scale):
     X = np.random.default_rng(0).integers(20, size=(300, 3))
     step = np.where(X[:, 0] > 6, 1.0, -1.0)
-    with pytest.raises(ValueError, match=r"y .* Rescale"):
+    with pytest.raises(ValueError, match=r"in y is .* Rescale"):
         make(name).fit(X, step * scale)
 
 
@@ -75,12 +75,43 @@ def test_a_targets_scale_never_matters_to_any_loss(name, loss, scale):
 
 
 @every()
-@pytest.mark.parametrize("scale", [2.0**-1000, 2.0**-40, 2.0**40, 2.0**1020])
+@pytest.mark.parametrize("scale", [2.0**-198, 2.0**-40, 2.0**40, 2.0**196])
 def test_the_weights_scale_never_matters(name, scale):
     X, y = table(name)
     weights = np.random.default_rng(0).integers(1, 4, len(y)).astype(float)
     plain = output(make(name).fit(X, y, weights), X)
     assert_allclose(output(make(name).fit(X, y, weights * scale), X), plain, atol=1e-9)
+
+
+@pytest.mark.parametrize("scale", [5e-324, 1e-200, LARGEST])
+def test_weights_at_the_ends_of_float64_are_refused(scale):
+    model = make("DecisionTreeClassifier")
+    with pytest.raises(ValueError, match=r"largest sample_weight is .* Rescale"):
+        model.fit([[0], [1]], [0, 1], [scale, scale])
+    with pytest.raises(ValueError, match=r"largest class_weight is .* Rescale"):
+        model.set_params(class_weight={0: scale, 1: scale}).fit([[0], [1]], [0, 1])
+
+
+@every("Regressor")
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_targets_and_weights_at_their_limits_together(name, sign):
+    X, y = table(name)
+    weights = np.random.default_rng(0).integers(1, 4, len(y)).astype(float)
+    plain = make(name).fit(X, y, weights)
+    scale = 2.0 ** (328 * sign)
+    model = make(name).fit(X, y * scale, weights * 2.0 ** (196 * sign))
+    assert_allclose(model.predict(X) / scale, plain.predict(X), atol=1e-9)
+    assert_allclose(model.feature_importances_, plain.feature_importances_, atol=1e-9)
+
+
+@every("BoostingRegressor")
+def test_a_target_in_small_units_does_not_stop_early(name):
+    X = np.random.default_rng(0).integers(20, size=(12_000, 2))
+    step = 1.0 * (X[:, 0] > 6)
+    model = make(name, trees=100, n_iter_no_change=10)
+    plain = model.fit(X, step).predict(X)
+    assert_allclose(model.fit(X, step * 1e-9).predict(X) * 1e9, plain, atol=1e-9)
+    assert_allclose(plain, step, atol=0.02)
 
 
 @every("TreeRegressor", "BoostingRegressor")
@@ -119,12 +150,34 @@ def test_saturated_probabilities_stay_finite(name, classes):
     model = make(name, trees=300, learning_rate=1.0)
     if name.startswith("Hist"):
         model.set_params(min_child_weight=0.0)
+    if name.startswith("Ada"):
+        model.set_params(estimator=make("DecisionTreeClassifier", max_depth=2))
     model.fit(X, y)
     assert np.isfinite(model.decision_function(X)).all()
     assert_allclose(model.predict_proba(X).sum(axis=1), 1.0)
     assert model.score(X, y) == 1.0
     assert np.isfinite(model.feature_importances_).all()
     assert model._fitted.model.trees.counts.min() > 0
+
+
+@every("BoostingClassifier")
+@pytest.mark.parametrize("classes", [2, 5])
+def test_rare_classes_do_not_make_boosting_diverge(name, classes):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(18_000, 3))
+    is_rare = random.logistic(size=len(X)) > 8 - 2 * X[:, 0]
+    y = is_rare * random.integers(1, classes, len(X))
+    model = make(name, trees=40, min_samples_leaf=20).fit(X[:9000], y[:9000])
+    assert np.abs(model.decision_function(X)).max() < 50
+    assert roc_auc_score(is_rare[9000:], -model.predict_proba(X[9000:])[:, 0]) > 0.75
+
+
+@every("HistGradientBoostingRegressor")
+def test_a_huge_count_among_zeros_does_not_overflow(name):
+    X, y = np.arange(9000.0)[:, None] // 8999, np.zeros(9000)
+    y[-1] = 1e6
+    model = make(name, trees=100, loss="poisson", min_samples_leaf=1).fit(X, y)
+    assert_allclose(model.predict([[0], [1]]), [0, 1e6], atol=1, rtol=0.01)
 
 
 @every()

@@ -1,0 +1,216 @@
+"""Newton boosting, against scikit-learn's and against leaf values worked out here."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import get_scorer, log_loss, mean_squared_error
+
+from tests.estimators.common import make, namesake, output, weighted_table
+
+CLASSIFIER = "HistGradientBoostingClassifier"
+REGRESSOR = "HistGradientBoostingRegressor"
+both = pytest.mark.parametrize("name", [CLASSIFIER, REGRESSOR])
+
+
+def positive_table(name, **options):
+    X, y, weights = weighted_table(name, **options)
+    return X, y if name == CLASSIFIER else np.exp(y / 3), weights
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "settings"),
+    [
+        (REGRESSOR, 0, {}),
+        (REGRESSOR, 0, {"loss": "poisson"}),
+        (REGRESSOR, 0, {"loss": "gamma"}),
+        (CLASSIFIER, 2, {}),
+        (CLASSIFIER, 3, {}),
+        (CLASSIFIER, 3, {"class_weight": {0: 3.0, 1: 1.0, 2: 0.5}}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"max_leaf_nodes": 5, "learning_rate": 0.5},
+        {"max_depth": 2, "l2_regularization": 7.0},
+        {"interaction_cst": [[0, 1], [1, 2]]},
+        {"interaction_cst": "pairwise"},
+        {"interaction_cst": "no_interactions"},
+    ],
+    ids=str,
+)
+def test_smooth_losses_give_scikit_learns_model(name, classes, settings, options):
+    X, y, weights = positive_table(name, classes=classes)
+    X[::9, 1] = np.nan
+    settings = {"max_iter": 6, "min_samples_leaf": 15} | settings | options
+    ours = make(name, **settings).fit(X, y, weights)
+    theirs = namesake(name)(**settings).fit(X, y, weights)
+    # scikit-learn keeps its gradients in float32.
+    assert_allclose(output(ours, X), output(theirs, X), atol=1e-6)
+    method = "staged_decision_function" if name == CLASSIFIER else "staged_predict"
+    own, other = (list(getattr(model, method)(X)) for model in (ours, theirs))
+    assert_allclose(own, other, atol=1e-6)
+
+
+def assert_steps(model, X, start, step_of, link=np.asarray):
+    """Each round must move each leaf's rows by a tenth of their step."""
+    before = np.full(len(X), start)
+    for after in map(link, model.staged_predict(X)):
+        steps = np.round(after - before, 10)
+        assert len(set(steps)) > 2
+        for rows in steps == np.unique(steps)[:, None]:
+            assert_allclose(steps[rows], 0.1 * step_of(before, rows), atol=1e-9)
+        before = after
+
+
+@pytest.mark.parametrize("power", [1.2, 1.8])
+def test_tweedie_takes_newtons_steps(power):
+    X, y, weights = positive_table(REGRESSOR)
+    y[y < 0.7] = 0.0
+
+    def step_of(raw, rows):
+        pull, push = y * np.exp((1 - power) * raw), np.exp((2 - power) * raw)
+        curvatures = (2 - power) * push + (power - 1) * pull
+        return weights[rows] @ (pull - push)[rows] / (weights[rows] @ curvatures[rows])
+
+    model = make(REGRESSOR, loss="tweedie", power=power, max_depth=2)
+    start = np.log(np.average(y, weights=weights))
+    assert_steps(model.fit(X, y, weights), X, start, step_of, np.log)
+
+
+@pytest.mark.parametrize("loss", ["absolute_error", "quantile", "huber"])
+def test_robust_losses_search_each_leaf(loss):
+    X, y, weights = weighted_table(REGRESSOR)
+
+    def quantile(values, share, rows=slice(None)):
+        options = {"method": "inverted_cdf", "weights": weights[rows]}
+        return np.quantile(values[rows], share, **options)
+
+    def step_of(raw, rows):
+        step = quantile(y - raw, share, rows)
+        if loss != "huber":
+            return step
+        delta = quantile(np.abs(y - raw), 0.7)
+        pulls = np.clip(y - raw - step, -delta, delta)
+        return step + np.average(pulls[rows], weights=weights[rows])
+
+    share = 0.7 if loss == "quantile" else 0.5
+    model = make(REGRESSOR, loss=loss, quantile=0.7, max_depth=2).fit(X, y, weights)
+    assert_steps(model, X, quantile(y, share), step_of)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.9])
+def test_a_quantile_has_its_share_of_rows_below_it(share):
+    X, y, _ = weighted_table(REGRESSOR, rows=4000)
+    model = make(REGRESSOR, 100, loss="quantile", quantile=share, max_depth=3)
+    assert np.mean(y < model.fit(X, y).predict(X)) == pytest.approx(share, abs=0.01)
+
+
+def test_min_child_weight_bounds_a_leafs_curvature():
+    X, y = np.arange(100)[:, None], np.arange(100) < 50
+    y[:10] = ~y[:10]
+    y[-10:] = ~y[-10:]
+
+    def smallest_leaf(least):
+        model = make(CLASSIFIER, 1, min_child_weight=least).fit(X, y)
+        scores = model.decision_function(X)
+        return np.diff([-1, *np.flatnonzero(np.diff(scores)), 99]).min()
+
+    # Each row starts with a curvature of one quarter.
+    assert [smallest_leaf(least) for least in (2.5, 2.6, 12.6)] == [10, 11, 100]
+
+
+def test_a_subsample_grows_each_tree_on_that_share_of_the_rows():
+    X, y = np.arange(100.0)[:, None], np.random.default_rng(0).normal(size=100)
+    settings = {"learning_rate": 1.0, "min_samples_leaf": 1, "max_leaf_nodes": None}
+    model = make(REGRESSOR, 1, subsample=0.3, **settings).fit(X, y)
+    assert np.isclose(model.predict(X), y).sum() == 30
+
+
+def test_max_features_draws_features_for_each_split():
+    X, y, _ = weighted_table(REGRESSOR)
+    model = make(REGRESSOR, 1, max_depth=1, max_features=0.25)
+    roots = [
+        model.set_params(random_state=seed).fit(X, y).feature_importances_.argmax()
+        for seed in range(60)
+    ]
+    assert np.bincount(roots, minlength=4).min() > 5
+
+
+def test_interactions_may_be_named():
+    X, y, _ = weighted_table(REGRESSOR)
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    named = make(REGRESSOR, interaction_cst=[["a", "c"]]).fit(frame, y)
+    numbered = make(REGRESSOR, interaction_cst=[[0, 2], [1, 3]]).fit(X, y)
+    assert_array_equal(named.predict(frame), numbered.predict(X))
+
+
+@both
+@pytest.mark.parametrize("by_loss", [True, False])
+def test_early_stopping_on_given_rows(name, by_loss):
+    X, y, weights = weighted_table(name, rows=400, classes=3)
+    scoring = "neg_log_loss" if name == CLASSIFIER else "neg_mean_absolute_error"
+    settings = {"scoring": "loss" if by_loss else scoring, "learning_rate": 0.5}
+    settings |= {"max_iter": 200, "n_iter_no_change": 4, "early_stopping": True}
+    held = {"X_val": X[250:], "y_val": y[250:], "sample_weight_val": weights[250:]}
+    training = (X[:250], y[:250], weights[:250])
+    model = make(name, **settings).fit(*training, **held)
+    scores = model.validation_score_
+    assert len(scores) == len(model.train_score_) == model.n_iter_ + 1 < 100
+    stalls = [
+        scores[last - 3 : last + 1].max() <= scores[last - 4] + 1e-7
+        for last in range(4, len(scores))
+    ]
+    assert stalls[-1] and not any(stalls[:-1])
+
+    for rounds in (1, model.n_iter_):
+        plain = make(name, rounds, learning_rate=0.5).fit(*training)
+        for history, part in ((scores, held.values()), (model.train_score_, training)):
+            own_X, own_y, own = part
+            if by_loss:
+                loss = log_loss if name == CLASSIFIER else mean_squared_error
+                expected = -loss(own_y, output(plain, own_X), sample_weight=own)
+                expected /= 1 + (name == REGRESSOR)
+            else:
+                expected = get_scorer(scoring)(plain, own_X, own_y, sample_weight=own)
+            assert history[rounds] == pytest.approx(expected)
+    assert_array_equal(output(model, X), output(plain, X))
+
+
+@both
+def test_early_stopping_is_on_for_large_tables_or_given_rows(name):
+    X, y, _ = weighted_table(name, rows=10_001)
+    assert make(name, 1).fit(X, y).do_early_stopping_
+    small = make(name, 1).fit(X[1:], y[1:])
+    assert not small.do_early_stopping_ and small.validation_score_.shape == (0,)
+    assert make(name, 1).fit(X[:99], y[:99], X_val=X, y_val=y).do_early_stopping_
+    with pytest.raises(ValueError, match="early_stopping is False"):
+        make(name, early_stopping=False).fit(X, y, X_val=X, y_val=y)
+    model = make(name, early_stopping=True, validation_fraction=None).fit(X, y)
+    assert (len(model.train_score_), len(model.validation_score_)) == (6, 0)
+
+
+@both
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"subsample": 0.5, "max_features": 0.5}, {"early_stopping": True}],
+    ids=str,
+)
+def test_a_warm_start_gives_the_model_of_one_fit(name, settings):
+    X, y, weights = weighted_table(name, classes=3)
+    whole = make(name, 9, **settings).fit(X, y, weights)
+    model = make(name, 4, warm_start=True, **settings).fit(X, y, weights)
+    model.set_params(max_iter=9).fit(X, y, weights)
+    assert_array_equal(output(model, X), output(whole, X))
+    assert_array_equal(model.validation_score_, whole.validation_score_)
+
+
+@pytest.mark.parametrize(
+    ("loss", "lowest"), [("poisson", -1.0), ("tweedie", -1.0), ("gamma", 0.0)]
+)
+def test_targets_outside_a_losss_range_are_refused(loss, lowest):
+    with pytest.raises(ValueError, match=f"loss='{loss}' requires .* holds {lowest}"):
+        make(REGRESSOR, loss=loss).fit([[0], [1]], [lowest, 5.0])
