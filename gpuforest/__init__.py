@@ -4,11 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gpuforest import plot as plot
     from gpuforest.ensembles.custom_loss import CustomLoss as CustomLoss
     from gpuforest.estimators import *  # noqa: F403
     from gpuforest.io.errors import ModelFileError as ModelFileError
     from gpuforest.io.files import load as load
     from gpuforest.io.files import save as save
+    from gpuforest.io.text import export_text as export_text
     from gpuforest.io.treelite import to_treelite as to_treelite
     from gpuforest.io.treelite import treelite_input as treelite_input
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "CustomLoss": "gpuforest.ensembles.custom_loss",
     "ModelFileError": "gpuforest.io.errors",
+    "export_text": "gpuforest.io.text",
     "load": "gpuforest.io.files",
     "save": "gpuforest.io.files",
     "to_treelite": "gpuforest.io.treelite",
@@ -40,6 +43,8 @@ if not TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":  # Not in `__all__`, since it needs an extra.
+        return importlib.import_module("gpuforest.plot")
     if name not in _MODULES:
         raise AttributeError(f"module 'gpuforest' has no attribute {name!r}")
     globals()[name] = value = getattr(importlib.import_module(_MODULES[name]), name)
