@@ -7,6 +7,7 @@ from bench import serving, startup
 from bench.cases import Case, Goal, Model
 from bench.data import TABLES, Generated, Real
 from bench.memory import host_memory
+from bench.suites import explain
 from bench.suites.models import BOOSTERS, FORESTS, booster, forest
 from bench.timing import time_fit, time_one_row, time_predict
 
@@ -209,6 +210,7 @@ CASES = [
     *PREDICTION,
     *ONE_ROW,
     *SERVING,
+    *explain.CASES,
     *MEMORY,
     *STARTUP,
 ]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from bench import emulated, gpu
+from bench import emulated, estimates, gpu
 from bench.cases import Case, Goal, Model
 from bench.data import Generated
 from bench.memory import device_memory
@@ -127,6 +127,12 @@ EMULATED = [
     ),
     *(
         Case("counts", name, emulated.count, *_small(*work), unit="launches")
+        for name, work in WORKLOADS.items()
+    ),
+    *(
+        Case(
+            "estimates", name, estimates.estimate, *work, unit="estimated bytes / floor"
+        )
         for name, work in WORKLOADS.items()
     ),
 ]
