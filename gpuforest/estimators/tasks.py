@@ -5,12 +5,12 @@ from typing import Any
 import array_api_compat
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, r2_score
 
 from gpuforest.arrays import Array, to_host
 from gpuforest.data import decode_labels, like_input
 from gpuforest.data.libraries import as_array
 from gpuforest.ensembles.losses import inverse_link
+from gpuforest.estimators.scoring import accuracy, r_squared
 from gpuforest.estimators.shapley import Shapley
 from gpuforest.kernels.base import Kernels
 
@@ -54,16 +54,13 @@ class Task(Shapley):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Give a regressor's R², or a classifier's accuracy."""
-        return self._metric(*map(on_host, (y, self.predict(X), sample_weight)))
+        return self._metric(y, self.predict(X), sample_weight)
 
 
 class Regressor(RegressorMixin, Task):
     _is_classifier = False
+    _metric = staticmethod(r_squared)
     score = Task.score
-
-    @staticmethod
-    def _metric(y: Any, predictions: Any, sample_weight: Any = None) -> float:
-        return float(r2_score(y, predictions, sample_weight=sample_weight))
 
     def _predictions(self, kernels: Kernels, raw: Array, X: Any) -> Array:
         return like_input(squeezed(inverse_link(kernels, self._fitted.link, raw)), X)
@@ -71,20 +68,13 @@ class Regressor(RegressorMixin, Task):
 
 class Classifier(ClassifierMixin, Task):
     _is_classifier = True
+    _metric = staticmethod(accuracy)
     score = Task.score
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = self._is_multi_output
         return tags
-
-    @staticmethod
-    def _metric(y: Any, predictions: Any, sample_weight: Any = None) -> float:
-        if predictions.ndim == 2 and np.shape(y) == predictions.shape:
-            # A row is right if all its outputs are, however many classes they have.
-            is_right = (np.asarray(y) == predictions).all(axis=1)
-            return float(np.average(is_right, weights=sample_weight))
-        return float(accuracy_score(y, predictions, sample_weight=sample_weight))
 
     def _predictions(self, kernels: Kernels, raw: Array, X: Any) -> Array:
         xp, fitted = kernels.xp, self._fitted

@@ -79,7 +79,8 @@ class Uncertainty(ValueCriterion, Regressor, Bagged):
         stored = collect_leaf_targets(
             training.kernels, model, first_tree, bins, training.targets, bags, weights
         )
-        earlier = training.previous and leaf_targets_of(training.previous.attributes)
+        previous = training.previous
+        earlier = None if previous is None else leaf_targets_of(previous.attributes)
         if earlier is not None:
             stored = join_leaf_targets([earlier, stored])
         return dict(zip(LEAF_TARGETS, stored, strict=True))

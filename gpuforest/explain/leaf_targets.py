@@ -15,33 +15,49 @@ from gpuforest.tree.model import Model
 from gpuforest.tree.sums import line_scales
 
 WHOLE_SHARE = 1 << 30
+RANK_SHIFT = 31
+SHARE_MASK = (1 << RANK_SHIFT) - 1
 _ROW_BYTES = 128  # Of working arrays, for each row of each tree in a batch.
 
 
 class LeafTargets(NamedTuple):
     """A run of entries for each node and output; only a leaf's runs have any.
 
-    A run lists the distinct targets of the rows that the tree drew, rising.
+    A run lists the distinct targets of the rows that the tree drew, rising. An entry
+    is a rank in `targets`, shifted, plus the leaf's weight up to that target, of which
+    the whole is WHOLE_SHARE.
     """
 
+    targets: Array  # (distinct targets,) float64, rising
     starts: Array  # (outputs * nodes + 1,) int64: run `node * outputs + output`
-    targets: Array  # (entries,) float64
-    shares: Array  # (entries,) int32: the leaf's weight up to here, of WHOLE_SHARE
+    entries: Array  # int64
 
 
 def join_leaf_targets(parts: Sequence[LeafTargets]) -> LeafTargets:
     """Put the host arrays of consecutive trees together."""
-    starts, targets, shares = zip(*parts, strict=True)
-    lengths = np.concatenate([[0], *map(np.diff, starts)])
-    return LeafTargets(np.cumsum(lengths), *map(np.concatenate, (targets, shares)))
+    tables, starts, entries = zip(*parts, strict=True)
+    targets = tables[0]
+    if any(table is not targets for table in tables):
+        targets = np.unique(np.concatenate(tables))
+        entries = tuple(
+            np.searchsorted(targets, table)[own >> RANK_SHIFT] << RANK_SHIFT
+            | own & SHARE_MASK
+            for table, own in zip(tables, entries, strict=True)
+        )
+    bounds = np.cumsum(np.concatenate([[0], *map(np.diff, starts)]))
+    return LeafTargets(targets, bounds, np.concatenate(entries))
 
 
-def _ranked(kernels: Kernels, targets: Array) -> tuple[Array, Array]:
-    """Give the flat order of (rows, outputs) targets, and the targets in that order."""
+def _ranked(kernels: Kernels, targets: Array) -> tuple[Array, Array, Array]:
+    """Give the targets' flat order, their ranks in it, and the distinct ones."""
     xp = kernels.xp
     flat = xp.reshape(targets, (-1,)) + 0.0  # Sorts leave -0.0 and 0.0 in any order.
     order = xp.argsort(flat, stable=False)
-    return order, xp.take(flat, order)
+    flat = xp.take(flat, order)
+    rises = flat[1:] > flat[:-1]
+    ranks = xp.cumulative_sum(integer(rises), include_initial=True)
+    distinct = xp.concat([flat[:1], flat[1:][rises]])
+    return order, ranks, to_host(distinct)
 
 
 def _whole_amounts(kernels: Kernels, counts: Array, weights: Array | None) -> Array:
@@ -53,14 +69,14 @@ def _whole_amounts(kernels: Kernels, counts: Array, weights: Array | None) -> Ar
 
 
 def _entries(
-    kernels: Kernels, runs: Array, targets: Array, amounts: Array, n_runs: int
-) -> LeafTargets:
-    """Merge draws, sorted by run and target, into entries."""
+    kernels: Kernels, runs: Array, ranks: Array, amounts: Array, n_runs: int
+) -> tuple[Array, Array]:
+    """Merge draws, sorted by run and rank, into starts and entries."""
     xp = kernels.xp
     bounds = kernels.arange(0, n_runs + 1)
     # Differences of these stay exact even where the sums wrap around.
     running = xp.cumulative_sum(amounts, include_initial=True)
-    differs = (runs[1:] != runs[:-1]) | (targets[1:] != targets[:-1])
+    differs = (runs[1:] != runs[:-1]) | (ranks[1:] != ranks[:-1])
     lasts = xp.nonzero(xp.concat([differs, kernels.arange(0, 1) == 0]))[0]
     runs = xp.take(runs, lasts)
     running = xp.concat([running[:1], xp.take(running, lasts + 1)])
@@ -68,8 +84,8 @@ def _entries(
     edges = xp.take(running, starts)
     before, after = xp.take(edges, runs), xp.take(edges, runs + 1)
     shares = nearest(real(running[1:] - before) / real(after - before) * WHOLE_SHARE)
-    entries = (integer(starts), xp.take(targets, lasts), xp.astype(shares, xp.int32))
-    return LeafTargets(*map(to_host, entries))
+    entries = xp.take(ranks, lasts) << RANK_SHIFT | integer(shares)
+    return to_host(integer(starts)), to_host(entries)
 
 
 def collect_leaf_targets(
@@ -88,7 +104,7 @@ def collect_leaf_targets(
     xp, (rows, outputs) = kernels.xp, targets.shape
     paths, offsets = model.resident(kernels).paths, model.trees.offsets
     bags = None if bags is None else bags.on(kernels)
-    order, ranked = _ranked(kernels, targets)
+    order, ranks, distinct = _ranked(kernels, targets)
     cells = rows * outputs
     ranked_rows, ranked_outputs = order // outputs, order % outputs
 
@@ -106,9 +122,9 @@ def collect_leaf_targets(
         bits = size.bit_length()
         keys = xp.sort((xp.take(runs, drawn) << bits) | drawn, stable=False)
         drawn = keys & ((1 << bits) - 1)
-        draws = (keys >> bits, xp.take(ranked, drawn % cells), xp.take(amounts, drawn))
+        draws = (keys >> bits, xp.take(ranks, drawn % cells), xp.take(amounts, drawn))
         n_nodes = int(offsets[batch.stop] - offsets[batch.start])
-        return _entries(own, *draws, n_nodes * outputs)
+        return LeafTargets(distinct, *_entries(own, *draws, n_nodes * outputs))
 
     jobs = batches(kernels, range(model.trees.n_trees), cells, _ROW_BYTES * cells)
     return join_leaf_targets(list(kernels.map(collect, jobs)))

@@ -1,25 +1,32 @@
 """Meinshausen's quantile regression forest.
 
-A row's distribution is the mean, over the trees, of that of the targets in its leaf.
-A quantile is the least target at which that distribution reaches the wanted share.
-
-It is found by quickselect over the leaves' sorted runs. A *window* is the part of a
-run that may still hold it. Each round cuts every window at one pivot, by bisection, and
-keeps one side. So the work grows with the trees, and only as the log of a leaf's size.
+A row's distribution is the mean, over the trees, of that of the targets in its leaf. A
+quantile is the least target at which that distribution reaches a *goal*, the wanted
+share. Small leaves are pooled and sorted once for all goals; large ones are searched.
 """
 
 import numpy as np
 
 from gpuforest.arrays import Array
 from gpuforest.data.table import Table
-from gpuforest.explain.leaf_targets import WHOLE_SHARE, LeafTargets
-from gpuforest.formulas.elementary import maximum
+from gpuforest.explain.leaf_targets import (
+    RANK_SHIFT,
+    SHARE_MASK,
+    WHOLE_SHARE,
+    LeafTargets,
+)
+from gpuforest.explain.quickselect import HIGH, LOW, WINDOW_FIELDS, quickselect
+from gpuforest.formulas.elementary import minimum
 from gpuforest.formulas.primitives import Value, anywhere, integer, where
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.model import Model
 
-# A window's fields. PASSED is its leaf's share that lies below it.
-LOW, HIGH, PASSED, CUT = range(4)
+# Sorting this many of a leaf's entries takes as long as searching it for one goal.
+SORTED_PER_GOAL = 16
+# A run's third field is its first entry, which is mostly its only one. Fetching that
+# tree by tree finds it in the cache.
+FIRST = HIGH + 1
+_PADDING = 1 << 62  # It sorts after any key.
 
 
 def _find_run(
@@ -30,99 +37,73 @@ def _find_run(
     roots: Value,
     leaves: Value,
     starts: Value,
+    entries: Value,
     runs: Value,
 ) -> None:
     run = (roots[tree] + leaves[tree, row]) * outputs + output
-    runs[row, tree, LOW] = starts[run]
-    runs[row, tree, HIGH] = starts[run + 1]
+    runs[tree, row, LOW] = starts[run]
+    runs[tree, row, HIGH] = starts[run + 1]
+    runs[tree, row, FIRST] = entries[starts[run]]
 
 
-def _cut_windows(
-    row: Value,
-    count: Value,
-    pivot: Value,
-    targets: Value,
-    shares: Value,
-    windows: Value,
-) -> Value:
-    """Note where each window passes the pivot, and give their share up to there."""
-    mass = 0 * count
-    position = 0 * count
-    while anywhere(position < count):
-        is_live = position < count
-        first = windows[row, position, LOW]
-        cut = first
-        beyond = where(is_live, windows[row, position, HIGH], first)
-        while anywhere(cut < beyond):
-            middle = where(cut < beyond, (cut + beyond) >> 1, 0)
-            is_below = (cut < beyond) & (targets[middle] <= pivot)
-            beyond = where(is_below | (cut == beyond), beyond, middle)
-            cut = where(is_below, middle + 1, cut)
-        windows[row, position, CUT] = cut
-        part = shares[maximum(cut - 1, 0)] - windows[row, position, PASSED]
-        mass = mass + where(cut > first, part, 0)
-        position = position + 1
-    return mass
+def _pool(row: Value, first: Value, runs: Value, entries: Value, keys: Value) -> None:
+    """List a row's entries, each with just its own share, and pad with at least one."""
+    place = 0 * row
+    for tree in range(runs.shape[0]):
+        position = runs[tree, first + row, LOW] + 1
+        stop = runs[tree, first + row, HIGH]
+        entry = runs[tree, first + row, FIRST]
+        keys[row, place] = entry
+        place = place + 1
+        while anywhere(position < stop):
+            passed = entry & SHARE_MASK
+            entry = entries[minimum(position, stop - 1)]
+            keys[row, place] = entry - passed
+            place = place + integer(position < stop)
+            position = position + 1
+    while anywhere(place < keys.shape[1]):
+        keys[row, minimum(place, keys.shape[1] - 1)] = _PADDING
+        place = place + 1
 
 
-def _narrow_windows(
-    row: Value,
-    count: Value,
-    pivot: Value,
-    goes_down: Value,
-    targets: Value,
-    shares: Value,
-    windows: Value,
-) -> Value:
-    """Keep what is below the pivot, or above it. Give the number of windows left."""
-    kept = 0 * count
-    position = 0 * count
-    while anywhere(position < count):
-        low = windows[row, position, LOW]
-        high = windows[row, position, HIGH]
-        passed = windows[row, position, PASSED]
-        cut = windows[row, position, CUT]
-        last = maximum(cut - 1, 0)
-        high = where(goes_down, cut - integer(targets[last] == pivot), high)
-        moves_up = (cut > low) & (goes_down == False)  # noqa: E712
-        low = where(moves_up, cut, low)
-        windows[row, kept, LOW] = low
-        windows[row, kept, HIGH] = maximum(high, low)
-        windows[row, kept, PASSED] = where(moves_up, shares[last], passed)
-        kept = kept + integer((position < count) & (low < high))
-        position = position + 1
-    return kept
-
-
-def _select(
-    row: Value,
-    goals: Value,
-    targets: Value,
-    shares: Value,
-    runs: Value,
-    windows: Value,
-    answers: Value,
-) -> None:
-    trees = runs.shape[1]
+def _scan(row: Value, goals: Value, keys: Value, answers: Value) -> None:
+    """Give the rank at which a row's sorted keys reach each of the rising goals."""
+    place = 0 * row
+    mass = 0 * row
     for level in range(goals.shape[0]):
-        for tree in range(trees):
-            windows[row, tree, LOW] = runs[row, tree, LOW]
-            windows[row, tree, HIGH] = runs[row, tree, HIGH]
-            windows[row, tree, PASSED] = 0
-        count = trees + 0 * row
-        goal = goals[level] + 0 * row
-        answer = 0.0 * targets[0 * row]
-        while anywhere(count > 0):
-            middle = windows[row, count >> 1, LOW] + windows[row, count >> 1, HIGH]
-            pivot = targets[where(count > 0, middle >> 1, 0)]
-            mass = _cut_windows(row, count, pivot, targets, shares, windows)
-            goes_down = mass >= goal
-            answer = where(goes_down, pivot, answer)
-            goal = where(goes_down, goal, goal - mass)
-            count = _narrow_windows(
-                row, count, pivot, goes_down, targets, shares, windows
-            )
-        answers[row, level] = answer
+        goal = goals[level]
+        while anywhere(mass < goal):
+            is_short = mass < goal
+            mass = mass + where(is_short, keys[row, place] & SHARE_MASK, 0)
+            place = place + integer(is_short)
+        answers[row, level] = keys[row, place - 1] >> RANK_SHIFT
+
+
+def _budget(kernels: Kernels) -> int:
+    """Give the cells that one of a job's few working arrays may have."""
+    return min(
+        kernels.block_cells // 2, kernels.free_bytes() // (256 * kernels.threads)
+    )
+
+
+def _goal_ranks(kernels: Kernels, entries: Array, runs: Array, goals: Array) -> Array:
+    """Give (rows, goals) ranks."""
+    xp, (trees, rows, _) = kernels.xp, runs.shape
+    answers = kernels.empty((rows, goals.shape[0]), xp.int64)
+    bounds = xp.sum(runs, axis=0)
+    most_entries = int(xp.max(bounds[:, HIGH] - bounds[:, LOW]))
+    if most_entries > SORTED_PER_GOAL * goals.shape[0] * trees:
+        windows = kernels.empty((rows, trees, WINDOW_FIELDS), xp.int64)
+        kernels.each(quickselect, rows, goals, entries, runs, windows, answers)
+        return answers
+    step = max(_budget(kernels) // (8 * most_entries), 1)
+    for start in range(0, rows, step):
+        some = slice(start, min(start + step, rows))
+        keys = kernels.empty((some.stop - start, most_entries + 1), xp.int64)
+        kernels.each(_pool, keys.shape[0], start, runs, entries, keys)
+        keys = kernels.asarray(xp.sort(keys, axis=1, stable=False))
+        kernels.each(_scan, keys.shape[0], goals, keys, answers[some, :])
+    return answers
 
 
 def forest_quantiles(
@@ -138,20 +119,28 @@ def forest_quantiles(
     result = kernels.empty((table.n_rows, outputs, len(levels)))
     # A unit for each tree allows for rounding, where a share is reached exactly.
     goals = np.maximum(np.ceil(levels * (trees * WHOLE_SHARE)) - trees, 1.0)
-    goals = kernels.asarray(goals.astype(np.int64))
-    step = max(min(kernels.block_cells // 4, kernels.free_bytes() // 256) // trees, 1)
-    for rows, bins in model.binned_blocks(kernels, table):
-        for start in range(0, bins.shape[0], step):
-            some = bins[start : min(start + step, bins.shape[0]), :]
-            count, first = some.shape[0], rows.start + start
-            leaves = kernels.find_leaves(some, paths)
-            runs = kernels.empty((count, trees, 2), xp.int64)
-            windows = kernels.empty((count, trees, CUT + 1), xp.int64)
-            answers = kernels.empty((count, len(levels)))
-            for output in range(outputs):
-                found = (paths.roots, leaves, stored.starts, runs)
-                kernels.each(_find_run, leaves.shape, output, outputs, *found)
-                entries = (stored.targets, stored.shares)
-                kernels.each(_select, count, goals, *entries, runs, windows, answers)
-                result[first : first + count, output, :] = answers
+    goals, columns = map(
+        kernels.asarray, np.unique(goals.astype(np.int64), return_inverse=True)
+    )
+
+    def answer(own: Kernels, job: tuple[int, Array]) -> None:
+        (first, bins), rows = job, job[1].shape[0]
+        leaves = own.find_leaves(bins, paths)
+        runs = own.empty((trees, rows, FIRST + 1), xp.int64)
+        for output in range(outputs):
+            arrays = (paths.roots, leaves, stored.starts, stored.entries, runs)
+            own.each(_find_run, leaves.shape, output, outputs, *arrays)
+            ranks = _goal_ranks(own, stored.entries, runs, goals)
+            ranks = xp.reshape(xp.take(ranks, columns, axis=1), (-1,))
+            values = xp.reshape(xp.take(stored.targets, ranks), (rows, -1))
+            result[first : first + rows, output, :] = values
+
+    step = max(_budget(kernels) // max(trees, len(levels)), 1)
+    for block, bins in model.binned_blocks(kernels, table):
+        rows = bins.shape[0]
+        jobs = [
+            (block.start + start, bins[start : min(start + step, rows), :])
+            for start in range(0, rows, step)
+        ]
+        list(kernels.map(answer, jobs))
     return result

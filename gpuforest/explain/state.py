@@ -8,7 +8,12 @@ import numpy as np
 from gpuforest.arrays import Array
 from gpuforest.ensembles.sampling import Bags
 from gpuforest.explain.intervals import CRITERIA, Calibration
-from gpuforest.explain.leaf_targets import WHOLE_SHARE, LeafTargets
+from gpuforest.explain.leaf_targets import (
+    RANK_SHIFT,
+    SHARE_MASK,
+    WHOLE_SHARE,
+    LeafTargets,
+)
 from gpuforest.formulas.layout import CHILD
 from gpuforest.tree.model import Model
 
@@ -47,25 +52,30 @@ def _check_array(array: Array, name: str, dtype: type, *shape: int | None) -> No
 
 
 def _check_leaf_targets(stored: LeafTargets, model: Model) -> None:
-    starts, targets, shares = stored
+    targets, starts, entries = stored
     has_run = np.repeat(model.trees.links[:, CHILD] == 0, len(model.baseline))
     _check_array(starts, "leaf starts", np.int64, len(has_run) + 1)
     _check_array(targets, "leaf targets", np.float64, None)
-    _check_array(shares, "leaf shares", np.int32, len(targets))
+    _check_array(entries, "leaf entries", np.int64, None)
+    ranks, shares = entries >> RANK_SHIFT, entries & SHARE_MASK
+    _require((targets[1:] > targets[:-1]).all(), "leaf targets are not in order")
+    _require(
+        0 <= ranks.min() <= ranks.max() < len(targets), "leaf ranks name no target"
+    )
     _require(
         starts[0] == 0
-        and starts[-1] == len(targets)
+        and starts[-1] == len(ranks)
         and (starts[1:] >= starts[:-1]).all()
         and np.array_equal(starts[1:] > starts[:-1], has_run),
         "leaf starts do not give each leaf a run of targets",
     )
-    is_last = np.zeros(len(targets), bool)
+    is_last = np.zeros(len(ranks), bool)
     is_last[starts[1:][has_run] - 1] = True
-    # The search for a quantile ends only if its runs are sorted.
-    rises = (targets[1:] > targets[:-1]) & (shares[1:] >= shares[:-1])
-    _require((rises | is_last[:-1]).all(), "leaf targets are not in order")
+    # The search for a quantile ends only if each run is sorted and has a whole share.
+    rises = (ranks[1:] > ranks[:-1]) & (shares[1:] >= shares[:-1])
+    _require((rises | is_last[:-1]).all(), "leaf ranks or shares are not in order")
     _require(
-        shares.min() >= 0 and (shares[is_last] == WHOLE_SHARE).all(),
+        (shares[is_last] == WHOLE_SHARE).all(),
         "leaf shares do not add up",
     )
 

@@ -5,13 +5,20 @@ import pickle
 import numpy as np
 import pytest
 
+from gpuforest.explain import quantiles
 from gpuforest.explain.state import CALIBRATION, LEAF_TARGETS, check_state
 from gpuforest.kernels.cpu.kernels import CpuKernels
 from tests.engine.tables import make_data
 from tests.estimators.common import make, table
 from tests.explain.common import assert_same, other_kernel_sets, settings_for
 
-LEVELS = [0.5, 0.0, 0.07, 0.2, 0.25, 0.9, 1.0]
+LEVELS = [0.5, 0.0, 0.07, 0.2, 0.25, 0.9, 1.0, 0.5]
+
+
+@pytest.fixture(params=["sort", "quickselect"])
+def either_search(request, monkeypatch):
+    limit = 1 << 30 if request.param == "sort" else 0
+    monkeypatch.setattr(quantiles, "SORTED_PER_GOAL", limit)
 
 
 def forest(trees=10, name="RandomForestRegressor", **parameters):
@@ -45,6 +52,7 @@ def naive_quantiles(y, weights):
     ],
 )
 @pytest.mark.parametrize("decimals", [0, 9])
+@pytest.mark.usefixtures("either_search")
 def test_quantiles_equal_their_definition(parameters, data, is_grouped, decimals):
     X, y, weights, unseen = make_data(200, **data)
     y, groups = y.round(decimals), np.arange(200) // 3 if is_grouped else None
@@ -56,6 +64,7 @@ def test_quantiles_equal_their_definition(parameters, data, is_grouped, decimals
     np.testing.assert_array_equal(found, naive_quantiles(y, shares))
 
 
+@pytest.mark.usefixtures("either_search")
 def test_each_output_has_its_own_quantiles(monkeypatch):
     X, y, _, unseen = make_data(100, outputs=2)
     y[:, 1] = y[:, 1].round()
@@ -220,7 +229,7 @@ def test_damaged_state_is_refused(complete, name):
 
 @other_kernel_sets
 @pytest.mark.parametrize("outputs", [1, 2])
-def test_kernel_sets_agree(outputs, place, request):
+def test_kernel_sets_agree(outputs, place, request, monkeypatch):
     settings, move = settings_for(place, request)
     X, y, weights, unseen = make_data(50, 3, outputs=outputs, weighted=outputs > 1)
     groups = None if weights is None else np.arange(50)
@@ -230,8 +239,10 @@ def test_kernel_sets_agree(outputs, place, request):
     for name in (*LEAF_TARGETS, *CALIBRATION):
         np.testing.assert_array_equal(getattr(model, name), getattr(expected, name))
     moved = move(unseen)
-    quantiles = expected.predict_quantiles(unseen, LEVELS[:3])
-    assert_same(model.predict_quantiles(moved, LEVELS[:3]), quantiles, moved)
+    answers = expected.predict_quantiles(unseen, LEVELS[:3])
+    for limit in (0, 1 << 30):
+        monkeypatch.setattr(quantiles, "SORTED_PER_GOAL", limit)
+        assert_same(model.predict_quantiles(moved, LEVELS[:3]), answers, moved)
     assert_same(
         model.predict_interval(moved, 0.6),
         expected.predict_interval(unseen, 0.6),
