@@ -4,8 +4,8 @@
 
 Tests that fail by design are listed by cause in sklearn_differences.toml, and are
 reported as expected failures; --runxfail shows why each fails. Any other failure is a
-fault. The types of errors and warnings must match, but not their wording. Tests that never fit one of our estimators say nothing about them, and count as
-skipped.
+fault. The types of errors and warnings must match, but not their wording. Tests
+that never fit one of our estimators say nothing about them, and count as skipped.
 """
 
 import fnmatch

@@ -18,7 +18,10 @@ from gpuforest.data.targets import finite_floats, open_columns
 def read_weights(
     sample_weight: Any, n_rows: int, name: str = "sample_weight"
 ) -> Array | None:
-    """Give weights as float64 (rows,), perhaps a view of the input, or None."""
+    """Give weights as float64 (rows,), perhaps a view of the input, or None.
+
+    Weights near the ends of float64 are scaled so that the largest is about one.
+    """
     if sample_weight is None:
         return None
     if isinstance(sample_weight, Real):
@@ -33,8 +36,10 @@ def read_weights(
     largest = float(xp.max(weights))
     if largest == 0:
         raise ValueError(f"Every {name} is zero; at least one must be positive.")
-    check_scale(largest, MAX_WEIGHT, f"The largest {name}")
-    return weights
+    if 1.0 / MAX_WEIGHT <= largest <= MAX_WEIGHT:
+        return weights
+    # A power of two keeps their ratios exactly.
+    return weights / math.ldexp(1.0, math.frexp(largest)[1] - 1)
 
 
 def expand_class_weight(

@@ -95,7 +95,9 @@ def adaboost(
     logs = kernels.zeros(rows) if weights is None else _logarithms(kernels, weights)
     draws = rows if weights is None else int(kernels.xp.count_nonzero(weights))
     grower = Grower(kernels, cart.data, plan, 1, 0, cart.labels)
-    drafts, strengths, errors = [], [], []
+    drafts: list[Draft] = []
+    strengths: list[float] = []
+    errors: list[float] = []
     for number in range(rounds):
         weights, log_total = _relative(kernels, logs)
         logs = logs - log_total
@@ -155,7 +157,7 @@ def weighted_median(kernels: Kernels, predictions: Array, strengths: Array) -> A
 
 
 def tree_predictions(kernels: Kernels, model: Model, table: Table) -> Iterator[Array]:
-    """Yield every tree's prediction, (rows, trees), for one run of rows after another."""
+    """Yield every tree's prediction, (rows, trees), one run of rows at a time."""
     xp, resident = kernels.xp, model.resident(kernels)
     step = max(1, kernels.block_cells // model.trees.n_trees)
     for _, bins in model.binned_blocks(kernels, table):

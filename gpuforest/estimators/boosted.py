@@ -117,7 +117,7 @@ class Boosted(Ensemble):
         return 0.0
 
     def _tolerance(self, first_loss: float) -> float:
-        """Give `tol` for a loss of this size, lest a target in small units stop early."""
+        """Scale `tol` to a small loss, lest a target in small units stop early."""
         return float(self.tol) * (
             1.0 if self._is_classifier else min(1.0, abs(first_loss))
         )

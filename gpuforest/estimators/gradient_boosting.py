@@ -28,6 +28,7 @@ from gpuforest.estimators.parameters import (
 )
 from gpuforest.estimators.tasks import Regressor
 from gpuforest.estimators.trees import tree_like
+from gpuforest.explain.shap import Cover
 from gpuforest.kernels.base import Kernels
 
 Monitor = Callable[[int, Any, dict[str, Any]], Any]
@@ -69,8 +70,8 @@ class _GradientBoosting(Boosted, CartLimits):
         method = "predict_proba" if self._is_classifier else "predict"
         if isinstance(self.init, type) or not hasattr(self.init, method):
             raise InvalidParameterError(
-                f"The 'init' parameter of {type(self).__name__} must be None, 'zero', or "
-                f"an estimator instance that has {method}. Got {self.init!r} instead."
+                f"The 'init' parameter of {type(self).__name__} must be None, 'zero', "
+                f"or an estimator instance that has {method}. Got {self.init!r}."
             )
 
     def fit(
@@ -156,7 +157,7 @@ class _GradientBoosting(Boosted, CartLimits):
                 "oob_improvement_": -np.diff(out_of_bag),
             }
         unknown = np.full(previous.model.n_rounds if previous else 0, np.nan)
-        attributes = {
+        attributes: dict[str, Any] = {
             name: np.concatenate([earlier.get(name, unknown), values])
             for name, values in new.items()
         }
@@ -166,6 +167,9 @@ class _GradientBoosting(Boosted, CartLimits):
 
     def _additive_form(self) -> Additive | None:
         return Additive(self._fitted.model) if self._fitted.init is None else None
+
+    def _shap_cover(self) -> Cover:
+        return "weights"
 
     def _offsets(self, kernels: Kernels, X: Any) -> Array:
         return kernels.asarray(initial_raw(self._fitted.init, X, self._fitted.link))
@@ -221,7 +225,7 @@ class _GradientBoosting(Boosted, CartLimits):
         return fitted.cache["members"]
 
     def apply(self, X: Any) -> Array:
-        """Give each row's leaves: (rows, rounds), and a classifier's trees in a round."""
+        """Give each row's leaves: (rows, rounds), or a classifier's (..., trees)."""
         leaves = self._leaves(X)
         if self._is_classifier:
             shape = (leaves.shape[0], -1, self.n_trees_per_iteration_)

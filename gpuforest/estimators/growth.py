@@ -161,7 +161,7 @@ class Monotonic(Estimator):
                 "Monotonic constraints are not supported with multiple outputs or "
                 "multiclass classification."
             )
-        for index in np.flatnonzero(directions * schema.level_counts):
+        for index in np.flatnonzero(directions * schema.level_counts).tolist():
             raise ValueError(
                 "Categorical features cannot have monotonic constraints, but "
                 f"{describe(schema.names, index)} has one."

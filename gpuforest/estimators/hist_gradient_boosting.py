@@ -55,8 +55,8 @@ def _interactions(choice: Any, schema: Schema) -> tuple[tuple[int, ...], ...] | 
     if choice == "pairwise":
         if math.comb(len(features), 2) > _MOST_INTERACTIONS:
             raise ValueError(
-                f"interaction_cst='pairwise' is limited to {_MOST_INTERACTIONS:,} pairs, "
-                f"and {len(features):,} features make more."
+                f"interaction_cst='pairwise' is limited to {_MOST_INTERACTIONS:,} "
+                f"pairs, and {len(features):,} features make more."
             )
         return tuple(itertools.combinations(features, 2)) or None
     if not all(np.iterable(group) and not isinstance(group, str) for group in choice):
@@ -90,16 +90,16 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
     )
     validation_fraction: float | None = parameter(
         0.1,
-        "The rows that early stopping holds out, unless `fit` gets X_val: a float share, "
-        "a count, or None to score the training rows.",
+        "The rows that early stopping holds out, unless `fit` gets X_val: a float "
+        "share, a count, or None to score the training rows.",
         PROPER_SHARE,
         at_least(1),
         None,
     )
     scoring: Any = parameter(
         "loss",
-        'What early stopping watches: "loss", a scikit-learn scorer or its name, or None '
-        "for `score`.",
+        'What early stopping watches: "loss", a scikit-learn scorer or its name, or '
+        "None for `score`.",
         str,
         callable,
         None,
@@ -112,8 +112,8 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
     )
     interaction_cst: Any = parameter(
         None,
-        "Which features may share a branch: lists of indices or names, with all unlisted "
-        'features as one more; "pairwise"; or "no_interactions".',
+        "Which features may share a branch: lists of indices or names, with all "
+        'unlisted features as one more; "pairwise"; or "no_interactions".',
         list,
         tuple,
         one_of("pairwise", "no_interactions"),
@@ -306,8 +306,8 @@ class HistGradientBoostingClassifier(ScoringClassifier, _HistGradientBoosting):
     _: KW_ONLY
     class_weight: Any = parameter(
         None,
-        'Weights that multiply the rows\' own: "balanced" to even out the classes, or a '
-        "dict from label to weight.",
+        'Weights that multiply the rows\' own: "balanced" to even out the classes, or '
+        "a dict from label to weight.",
         dict,
         one_of("balanced"),
         None,
@@ -320,8 +320,8 @@ class HistGradientBoostingRegressor(Regressor, _HistGradientBoosting):
 
     loss: Any = parameter(
         "squared_error",
-        '"squared_error", "absolute_error", "huber" or "quantile"; "poisson", "gamma" or '
-        '"tweedie", which boost the logarithm of the mean; or a CustomLoss.',
+        '"squared_error", "absolute_error", "huber" or "quantile"; "poisson", "gamma" '
+        'or "tweedie", which boost the logarithm of the mean; or a CustomLoss.',
         one_of(
             "squared_error",
             "absolute_error",

@@ -44,9 +44,9 @@ def with_parameters(cls: Class) -> Class:
     lines = [inspect.cleandoc(cls.__doc__ or ""), "", "Parameters", "----------"]
     dataclasses.dataclass(eq=False, repr=False)(cls)
     cls._parameter_constraints = {}
-    fields = dataclasses.fields(cls)
+    fields = dataclasses.fields(cls)[::-1]
     # The parameters of the method itself say more than those that all share.
-    for field in sorted(reversed(fields), key=lambda field: bool(field.kw_only)):
+    for field in sorted(fields, key=lambda field: bool(field.kw_only)):
         declared = _declaration(cls, field.name)
         cls._parameter_constraints[field.name] = declared["constraints"]
         meaning = textwrap.fill(declared["meaning"], 80)

@@ -173,11 +173,9 @@ class TreeChoice(Estimator):
                 f"learners, use sklearn.ensemble.{owner}."
             )
         for field in fields(Estimator):
-            own = getattr(given, field.name, field.default)
-            is_kept = any(
-                np.array_equal(own, other)
-                for other in (field.default, shared[field.name])
-            )
+            allowed: tuple[Any, Any] = (field.default, shared[field.name])
+            own = getattr(given, field.name, allowed[0])
+            is_kept = any(np.array_equal(own, other) for other in allowed)
             if field.name != "random_state" and not is_kept:
                 raise ValueError(f"Set {field.name} on the {owner}, not on its tree.")
         tree = tree_like(given, self._is_classifier, **shared)

@@ -9,12 +9,16 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn.ensemble
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import is_classifier
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.feature_selection import RFE
 from sklearn.inspection import partial_dependence, permutation_importance
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_html_repr
 from sklearn.utils._test_common.instance_generator import _get_expected_failed_checks
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
@@ -22,7 +26,7 @@ from sklearn.utils.estimator_checks import (
 )
 
 import gpuforest
-from tests.estimators.common import every, make, namesake, output, table
+from tests.estimators.common import every, make, namesake, output, table, weighted_table
 
 
 @every()
@@ -103,6 +107,41 @@ def test_inspection(name):
     assert importances.importances_mean.argmax() == 0
     assert model.feature_importances_.argmax() == 0
     assert model.feature_importances_.sum() == pytest.approx(1.0)
+
+
+@every()
+def test_weights_are_routed_to_fit_and_score(name):
+    X, y, weights = weighted_table(name)
+    folds = [(np.arange(160), np.arange(160, 240))]
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = make(name).set_fit_request(sample_weight=True)
+        model.set_score_request(sample_weight=True)
+        scores = cross_val_score(
+            model, X, y, cv=folds, params={"sample_weight": weights}
+        )
+    model.fit(X[:160], y[:160], weights[:160])
+    assert scores == [model.score(X[160:], y[160:], weights[160:])]
+
+
+@every()
+def test_inside_other_estimators(name):
+    X, y = table(name)
+    model = make(name, trees=10)
+    assert RFE(model, n_features_to_select=1).fit(X, y).support_[0]
+    task = "Classifier" if is_classifier(model) else "Regressor"
+    stack = getattr(sklearn.ensemble, f"Stacking{task}")([("ours", model)], cv=2)
+    bag = getattr(sklearn.ensemble, f"Bagging{task}")(model, 3, random_state=0)
+    assert min(outer.fit(X, y).score(X, y) for outer in (stack, bag)) > 0.6
+    for shown in (make(name), model.fit(X, y)):
+        assert name in estimator_html_repr(shown)
+
+
+@every("ForestRegressor", "HistGradientBoostingRegressor")
+def test_partial_dependence_on_a_text_column(name):
+    X = pd.DataFrame({"town": np.tile(["b", "a", "c"], 50), "size": np.arange(150.0)})
+    model = make(name, 60).fit(X, X["town"].map({"a": 5.0, "b": 1.0, "c": 9.0}))
+    result = partial_dependence(model, X, ["town"], categorical_features=["town"])
+    assert_allclose(result["average"][0], [5, 1, 9], atol=0.01)
 
 
 def test_import_is_light():

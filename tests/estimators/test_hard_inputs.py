@@ -75,7 +75,7 @@ def test_a_targets_scale_never_matters_to_any_loss(name, loss, scale):
 
 
 @every()
-@pytest.mark.parametrize("scale", [2.0**-198, 2.0**-40, 2.0**40, 2.0**196])
+@pytest.mark.parametrize("scale", [5e-324, 2.0**-40, 2.0**40, 2.0**1020])
 def test_the_weights_scale_never_matters(name, scale):
     X, y = table(name)
     weights = np.random.default_rng(0).integers(1, 4, len(y)).astype(float)
@@ -84,10 +84,8 @@ def test_the_weights_scale_never_matters(name, scale):
 
 
 @pytest.mark.parametrize("scale", [5e-324, 1e-200, LARGEST])
-def test_weights_at_the_ends_of_float64_are_refused(scale):
+def test_class_weights_at_the_ends_of_float64_are_refused(scale):
     model = make("DecisionTreeClassifier")
-    with pytest.raises(ValueError, match=r"largest sample_weight is .* Rescale"):
-        model.fit([[0], [1]], [0, 1], [scale, scale])
     with pytest.raises(ValueError, match=r"largest class_weight is .* Rescale"):
         model.set_params(class_weight={0: scale, 1: scale}).fit([[0], [1]], [0, 1])
 
@@ -253,6 +251,22 @@ def test_an_empty_or_constant_column_is_ignored(name, filler):
     assert model.feature_importances_[3] == 0
 
 
+@every("Forest", "Extra")
+def test_a_node_draws_on_past_constant_columns(name):
+    X = np.zeros((200, 100))
+    X[:, 37], X[:, ::2] = np.arange(200) % 10, np.nan
+    y = X[:, 37] % 2
+    assert make(name, max_features=1).fit(X, y).score(X, y) == 1.0
+
+
+@every("BoostingRegressor")
+@pytest.mark.parametrize("loss", ["absolute_error", "huber", "quantile"])
+def test_a_target_of_mostly_zeros_does_not_stall_a_robust_loss(name, loss):
+    column = np.arange(1000) % 40
+    shape = {"quantile": 0.9} if name.startswith("Hist") else {}
+    assert_learns(name, column, column == 39, loss=loss, **shape)
+
+
 @every()
 def test_with_nothing_to_split_on_the_prediction_is_constant(name):
     X, y = np.full((40, 2), [np.nan, 1.0]), np.arange(40) % 4 // 3
@@ -276,6 +290,8 @@ def test_nan_first_met_at_predict_follows_the_larger_child(name, larger):
     weights = np.where(y == larger, 1.0, 1.5)
     model = make(name).fit(y[:, None], y, weights)
     assert_array_equal(output(model, [[np.nan]]), output(model, [[larger]]))
+    model.set_params(categorical_features=[0]).fit(y[:, None], y, weights)
+    assert_array_equal(output(model, [[np.nan], [7]]), output(model, [[larger]] * 2))
 
 
 @every()
@@ -337,6 +353,15 @@ def test_a_class_of_one_row_is_kept_in_training(name):
         model.set_params(early_stopping=True)
     assert model.fit(X, y).predict_proba(X).shape == (len(X), 3)
     assert model.score(X, y) > 0.7
+
+
+@every("TreeClassifier", "ForestClassifier", "HistGradientBoostingClassifier")
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_class_of_weight_zero_is_never_predicted(name, classes):
+    X, y = table(name, classes=classes)
+    model = make(name, class_weight={0: 0.0}).fit(X, y)
+    assert model.predict_proba(X)[:, 0].max() < 1e-9
+    assert model.score(X[y > 0], y[y > 0]) > 0.8
 
 
 @every("ForestRegressor", "TreesRegressor", "BaggingRegressor")

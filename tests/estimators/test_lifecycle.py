@@ -137,7 +137,8 @@ def test_a_model_from_a_gpu_serves_in_forked_workers_without_cupy(gpu, tmp_path)
                 assert not name.startswith("cupy"), name
 
         sys.meta_path.insert(0, NoCupy())
-        model, X, expected = pickle.loads(pathlib.Path(sys.argv[1], "model").read_bytes())
+        stored = pathlib.Path(sys.argv[1], "model").read_bytes()
+        model, X, expected = pickle.loads(stored)
         assert threading.active_count() == 1 and model.device_.startswith("cuda")
         assert (model.predict(X) == expected).all()
         warnings.filterwarnings("ignore", ".*multi-threaded.*fork")

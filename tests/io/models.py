@@ -52,9 +52,16 @@ def _recipes(y):
             three,
             {"sample_weight": weights},
         ),
-        "forest_regressor": (gf.RandomForestRegressor(**many), y, {"groups": groups}),
+        "forest_regressor": (
+            gf.RandomForestRegressor(**many, store_leaf_targets=True),
+            y,
+            {"groups": groups},
+        ),
         "extra_classifier": (gf.ExtraTreesClassifier(**few), two),
-        "extra_regressor": (gf.ExtraTreesRegressor(**few), np.column_stack([y, y**2])),
+        "extra_regressor": (
+            gf.ExtraTreesRegressor(**few, store_leaf_targets=True),
+            np.column_stack([y, y**2]),
+        ),
         "bagging_classifier": (
             gf.BaggingClassifier(TheirTree(max_depth=3), 4, max_features=0.5),
             three.astype(object),
@@ -116,3 +123,12 @@ def output(model, X):
         if isinstance(answer, list)
         else answer.reshape(len(answer), -1)
     )
+
+
+def answers(model, X):
+    """Give the model's predictions of every kind, by name."""
+    found = {"output": output(model, X), "predict": model.predict(X)}
+    if getattr(model, "store_leaf_targets", False):
+        found["quantiles"] = model.predict_quantiles(X, [0.1, 0.5])
+        found["interval"] = model.predict_interval(X)
+    return found

@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import pickle
+import re
 import struct
 import tracemalloc
 import warnings
@@ -16,7 +17,7 @@ import pytest
 
 import gpuforest as gf
 from gpuforest.io import container
-from tests.io.models import NAMES, fitted, output, raw_table
+from tests.io.models import NAMES, answers, fitted, raw_table
 
 START = len(container.MAGIC) + 4
 ODD_VALUES = [
@@ -102,9 +103,13 @@ def refused_or_usable(data, X):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of other levels, or of absurd values.
         try:
-            assert len(output(model, X)) == len(model.predict(X)) == len(X)
-        except ValueError as error:  # The columns may now have other names or kinds.
-            assert "X has" in str(error) or "feature names" in str(error)
+            assert {len(answer) for answer in answers(model, X).values()} == {len(X)}
+            if model._additive_form() is not None:
+                assert len(model.shap_values(X)) == len(X)
+        except (
+            ValueError
+        ) as error:  # It may now be a model of other columns or options.
+            assert re.search("X has|feature names|needs a fit with", str(error))
         assert len(model.feature_importances_) == model.n_features_in_
         assert len(getattr(model, "estimators_", "tree")) > 0
     return True

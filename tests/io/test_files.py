@@ -24,7 +24,7 @@ from sklearn.pipeline import make_pipeline
 import gpuforest as gf
 from gpuforest.arrays import to_host
 from gpuforest.io import container
-from tests.io.models import NAMES, fitted, labels, output, raw_table
+from tests.io.models import NAMES, answers, fitted, labels, output, raw_table
 
 
 def saved(model):
@@ -52,8 +52,8 @@ def test_a_copy_is_the_same_model(name, copied):
     model, X = fitted(name), raw_table(100, seed=1)[0]
     other = copied(model)
     assert type(other) is type(model) and repr(other) == repr(model)
-    assert output(other, X).tobytes() == output(model, X).tobytes()
-    np.testing.assert_array_equal(other.predict(X), model.predict(X), strict=True)
+    for method, answer in answers(model, X).items():
+        np.testing.assert_array_equal(answers(other, X)[method], answer, strict=True)
     assert vars(other).keys() == vars(model).keys()
     for attribute in {*model._fitted.shown(), "feature_importances_"}:
         assert type(getattr(other, attribute)) is type(getattr(model, attribute))
