@@ -25,9 +25,15 @@ def follows_majority(left_count: Value, count: Value) -> Value:
     return left_count > count - left_count
 
 
+def left_run(split: Value) -> tuple[Value, Value]:
+    """Give the first of the bins that a threshold sends left, and their number."""
+    first = integer(split & MISSING_LEFT == 0)
+    return first, (split & BIN_MASK) + 1 - first
+
+
 def threshold_goes_right(split: Value, code: Value) -> Value:
-    missing_right = (code == MISSING_BIN) & (split & MISSING_LEFT == 0)
-    return (code > split & BIN_MASK) | missing_right
+    first, length = left_run(split)
+    return (code - first) & BIN_MASK >= length
 
 
 def goes_right(split: Value, code: Value, sets: Value, set_row: Value) -> Value:

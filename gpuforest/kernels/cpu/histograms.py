@@ -1,92 +1,48 @@
-"""Summing a node's rows by bin.
+"""Summing a node's rows by bin, one drawn column after another.
 
-Stored histograms are filled a row at a time, for many columns. Any other node's rows
-are gathered once, and then summed for one drawn column after another. Its cells hold
-only the value channels that are present in it.
+Its rows are gathered once, and its cells hold only the value channels that are present
+in it. Up to four channels lie side by side, and more in a plane each. A small node's
+cells go by the bin's rank among its rows, so that it pays for rows and not for bins.
 """
 
 from typing import Any
 
-from gpuforest.formulas.layout import (
-    COLUMN_BINS,
-    COUNT,
-    DEPTH,
-    START,
-    TREE,
-    VALUES,
-    WEIGHT,
-)
+from gpuforest.formulas.layout import COUNT, DEPTH, START, TREE, VALUES, WEIGHT
 from gpuforest.formulas.primitives import integer, where
-from gpuforest.kernels.cpu.instructions import add_quad, count_bits, prefetch
-from gpuforest.kernels.cpu.job import BLOCK_ROWS, MASK, MEMBERS, OCCUPIED, QUAD, Job
-from gpuforest.kernels.cpu.views import tail
+from gpuforest.kernels.cpu.instructions import count_bits, prefetch, quad
+from gpuforest.kernels.cpu.job import (
+    BLOCK_ROWS,
+    MEMBERS,
+    PLANE,
+    QUAD,
+    RANKED_BINS,
+    RANKED_ROWS,
+    Job,
+)
+from gpuforest.kernels.cpu.lanes import (
+    WIDTH,
+    bits_of,
+    evens,
+    joined,
+    last_everywhere,
+    load,
+    odds,
+    reals,
+    repeated_bytes,
+    running_sums,
+    store,
+)
+from gpuforest.kernels.cpu.views import stack_bytes, tail
 
-_AHEAD = 12  # Rows between a prefetch and its use.
+_HALF = RANKED_ROWS // 2
+# Adds to one cell wait for each other, so a column of few bins gets four copies.
+COPY_CELLS = 32
 
 
 def rows_of(job: Job, node: int) -> tuple[Any, int]:
     nodes = job.nodes
     start = (nodes[node, DEPTH] & 1, nodes[node, TREE], nodes[node, START])
     return tail(job.rows, start), integer(job.sums[node, COUNT])
-
-
-def add_rows(
-    job: Job,
-    tree: int,
-    rows: Any,
-    count: int,
-    sign: float,
-    first_column: int,
-    columns: int,
-    cells: Any,
-) -> None:
-    """Add or subtract rows, in the stored histograms of consecutive columns."""
-    stride, row_bytes = job.histograms.shape[2], job.bins.shape[1]
-    bins, pairs = tail(job.bins, (0, first_column)), tail(job.statistics, (tree, 0, 0))
-    for position in range(count):
-        ahead = rows[min(position + _AHEAD, count - 1)]
-        prefetch(bins, ahead * row_bytes)
-        prefetch(bins, ahead * row_bytes + columns - 1)
-        prefetch(pairs, 2 * ahead)
-        row = rows[position]
-        codes = tail(bins, row * row_bytes)
-        weight, value = sign * pairs[2 * row], sign * pairs[2 * row + 1]
-        for column in range(columns):
-            add_quad(
-                cells, column * stride + codes[column] * QUAD, sign, weight, value, 0.0
-            )
-
-
-def merge_stored(
-    job: Job,
-    first_column: int,
-    columns: int,
-    kept: bool,
-    target: Any,
-    sign: float,
-    source: Any,
-    clears_source: bool,
-) -> None:
-    """Add or subtract stored histograms, to the target's or, unless `kept`, to none."""
-    for column in range(columns):
-        start = column * job.histograms.shape[2]
-        stop = start + job.columns[first_column + column, COLUMN_BINS] * QUAD
-        if kept:
-            for cell in range(start, stop):
-                target[cell] += sign * source[cell]
-        else:
-            for cell in range(start, stop):
-                target[cell] = source[cell]
-        if clears_source:
-            for cell in range(start, stop):
-                source[cell] = 0.0
-
-
-def clear_stored(job: Job, first_column: int, columns: int, cells: Any) -> None:
-    for column in range(columns):
-        start = column * job.histograms.shape[2]
-        for cell in range(job.columns[first_column + column, COLUMN_BINS] * QUAD):
-            cells[start + cell] = 0.0
 
 
 def present_channels(job: Job, worker: int) -> tuple[Any, Any]:
@@ -108,16 +64,13 @@ def list_channels(job: Job, worker: int, node: int) -> int:
         total = job.sums[node, channel]
         present[used], places[channel], totals[used] = channel, used, total
         used += (total != 0.0) | (job.labels.shape[1] == 0)
-    totals[used] = 0.0
     return used
 
 
 def gather(job: Job, worker: int, tree: int, rows: Any, count: int, used: int) -> None:
     """Copy a block of rows' amounts to where they can be read in order."""
-    amounts, members = (
-        tail(job.amounts, (worker, 0)),
-        tail(job.integers, (worker, MEMBERS)),
-    )
+    amounts = tail(job.amounts, (worker, 0))
+    members = tail(job.integers, (worker, MEMBERS))
     fields, outputs = job.statistics.shape[2], job.labels.shape[1]
     statistics, labels = tail(job.statistics, (tree, 0, 0)), tail(job.labels, (0, 0))
     present, places = present_channels(job, worker)
@@ -132,92 +85,148 @@ def gather(job: Job, worker: int, tree: int, rows: Any, count: int, used: int) -
             first = statistics[row * fields + 1]
             second = statistics[row * fields + 2] if fields > 2 else 0.0
         elif used <= QUAD:  # An open node of two classes has a single output.
-            first = where(labels[row] == first_class, weight, 0.0)
+            first = weight * (labels[row] == first_class)
             second = weight - first
         else:
             for output in range(outputs):
                 channel = VALUES + labels[row * outputs + output]
-                members[position * outputs + output] = places[channel]
-        cell = position * QUAD
-        amounts[cell + COUNT], amounts[cell + WEIGHT] = 1.0, weight
-        amounts[cell + VALUES], amounts[cell + VALUES + 1] = first, second
+                members[position * outputs + output] = places[channel] * PLANE
+        store(amounts, position * QUAD, quad(1.0, weight, first, second))
 
 
-def add_gathered(
+def _add_one(
+    job: Job,
+    worker: int,
+    tree: int,
+    rows: Any,
+    position: int,
+    used: int,
+    cells: Any,
+    cell: int,
+) -> None:
+    amounts = tail(job.amounts, (worker, position * QUAD))
+    if used <= QUAD:
+        sums = load(cells, cell * QUAD, QUAD) + load(amounts, 0, QUAD)
+        store(cells, cell * QUAD, sums)
+        return
+    weight, outputs = amounts[WEIGHT], job.labels.shape[1]
+    members = tail(job.integers, (worker, MEMBERS))
+    cells[cell] += 1.0
+    cells[PLANE + cell] += weight
+    if outputs == 1:
+        cells[members[position] + cell] += weight
+        return
+    for output in range(outputs):
+        cells[members[position * outputs + output] + cell] += weight
+    for field in range(1, job.statistics.shape[2]):
+        amount = job.statistics[tree, rows[position], field]
+        cells[(WEIGHT + field) * PLANE + cell] += amount
+
+
+def add_by_bin(
     job: Job,
     worker: int,
     tree: int,
     rows: Any,
     count: int,
+    used: int,
     codes: Any,
     stride: int,
-    width: int,
+    has_copies: bool,
     cells: Any,
 ) -> None:
-    """Add the gathered rows to one column's cells. A row's bin is `codes[row * stride]`."""
-    amounts, members = (
-        tail(job.amounts, (worker, 0)),
-        tail(job.integers, (worker, MEMBERS)),
-    )
-    outputs = job.labels.shape[1]
-    if width == QUAD:
+    """Add the gathered rows to one column's cells. A bin is `codes[row * stride]`."""
+    copies = where(has_copies, 3 * COPY_CELLS, 0)
+    if used <= QUAD:  # Tells the compiler so, in the loop that matters most.
         for position in range(count):
-            own = tail(amounts, position * QUAD)
-            cell = codes[rows[position] * stride] * QUAD
-            add_quad(cells, cell, own[0], own[1], own[2], own[3])
-    elif outputs == 1:
-        for position in range(count):
-            cell = codes[rows[position] * stride] * width
-            weight = amounts[position * QUAD + WEIGHT]
-            cells[cell + COUNT] += 1.0
-            cells[cell + WEIGHT] += weight
-            cells[cell + members[position]] += weight
-    else:
-        for position in range(count):
-            row = rows[position]
-            cell, weight = (
-                codes[row * stride] * width,
-                amounts[position * QUAD + WEIGHT],
-            )
-            cells[cell + COUNT] += 1.0
-            cells[cell + WEIGHT] += weight
-            for output in range(outputs):
-                cells[cell + members[position * outputs + output]] += weight
-            for field in range(1, job.statistics.shape[2]):
-                cells[cell + WEIGHT + field] += job.statistics[tree, row, field]
-
-
-def list_by_counts(job: Job, worker: int, cells: Any, width: int, bins: int) -> int:
-    """List the occupied bins, rising, and give their number."""
-    occupied, size = tail(job.integers, (worker, OCCUPIED)), 0
-    for code in range(bins):
-        occupied[size] = code
-        size += cells[code * width + COUNT] > 0.0
-    return size
-
-
-def list_by_rows(
-    job: Job, worker: int, rows: Any, count: int, codes: Any, stride: int
-) -> int:
-    """Do the same in time proportional to the rows, and with no branch on their bins.
-
-    A bin's place in the list is the number of set bits below its own, in a mask.
-    """
-    occupied, mask = (
-        tail(job.integers, (worker, OCCUPIED)),
-        tail(job.integers, (worker, MASK)),
-    )
-    for word in range(4):
-        mask[word] = 0
+            cell = codes[rows[position] * stride] + (position * COPY_CELLS & copies)
+            _add_one(job, worker, tree, rows, position, QUAD, cells, cell)
+        return
     for position in range(count):
-        code = codes[rows[position] * stride]
-        mask[code >> 6] |= 1 << (code & 63)
-    size = 0
-    for word in range(4):
-        mask[4 + word] = size
-        size += count_bits(mask[word])
+        cell = codes[rows[position] * stride] + (position * COPY_CELLS & copies)
+        _add_one(job, worker, tree, rows, position, used, cells, cell)
+
+
+def add_by_rank(
+    job: Job,
+    worker: int,
+    tree: int,
+    rows: Any,
+    count: int,
+    used: int,
+    codes: Any,
+    stride: int,
+    cells: Any,
+) -> None:
+    """Add each gathered row to the cell that counts the rows in lower bins."""
+    own, bins = stack_bytes(RANKED_ROWS), tail(job.integers, (worker, RANKED_BINS))
+    store(own, 0, repeated_bytes(-1, RANKED_ROWS))
     for position in range(count):
-        code = codes[rows[position] * stride]
-        below = count_bits(mask[code >> 6] & ~(-1 << (code & 63)))
-        occupied[mask[4 + (code >> 6)] + below] = code
-    return size
+        own[position] = codes[rows[position] * stride]
+    first, second = load(own, 0, _HALF), load(own, _HALF, _HALF)
+    for position in range(count):
+        code = own[position]
+        rank = count_bits(bits_of(first < code))
+        if count > _HALF:
+            rank += count_bits(bits_of(second < code))
+        bins[rank] = code
+        _add_one(job, worker, tree, rows, position, used, cells, rank)
+
+
+def merge_copies(cells: Any, size: int, used: int) -> None:
+    span = QUAD if used <= QUAD else 1
+    for plane in range(1 if used <= QUAD else used):
+        for start in range(plane * PLANE, plane * PLANE + size * span, WIDTH):
+            total = load(cells, start, WIDTH)
+            for copy in range(1, 4):
+                total += load(cells, start + copy * COPY_CELLS * span, WIDTH)
+                store(cells, start + copy * COPY_CELLS * span, reals(0.0, WIDTH))
+            store(cells, start, total)
+
+
+def no_sums() -> Any:
+    zeros = reals(0.0, WIDTH)
+    return zeros, zeros, zeros, zeros
+
+
+def _take_pair(cells: Any, cell: int, before: Any) -> tuple[Any, Any]:
+    first = before + load(cells, cell * QUAD, QUAD)
+    second = first + load(cells, cell * QUAD + QUAD, QUAD)
+    store(cells, cell * QUAD, reals(0.0, WIDTH))
+    return joined(first, second), second
+
+
+def take_quads(cells: Any, start: int, before: Any) -> Any:
+    """Empty eight cells, and give each channel's running sums, on from `before`."""
+    first, total = _take_pair(cells, start, reals(-0.0, QUAD))
+    second, total = _take_pair(cells, start + 2, total)
+    third, total = _take_pair(cells, start + 4, total)
+    fourth, total = _take_pair(cells, start + 6, total)
+    early, late = evens(first, second), evens(third, fourth)
+    early_odd, late_odd = odds(first, second), odds(third, fourth)
+    return (
+        evens(early, late) + last_everywhere(before[0]),
+        evens(early_odd, late_odd) + last_everywhere(before[1]),
+        odds(early, late) + last_everywhere(before[2]),
+        odds(early_odd, late_odd) + last_everywhere(before[3]),
+    )
+
+
+def take_left_sums(cells: Any, size: int, used: int, lefts: Any) -> None:
+    """Empty a column's cells into a plane of running sums for each channel."""
+    if used <= QUAD:
+        sums = no_sums()
+        for start in range(0, size, WIDTH):
+            sums = take_quads(cells, start, sums)
+            store(lefts, start, sums[0])
+            store(lefts, PLANE + start, sums[1])
+            store(lefts, 2 * PLANE + start, sums[2])
+            if used == QUAD:
+                store(lefts, 3 * PLANE + start, sums[3])
+        return
+    for channel in range(used):
+        running = reals(0.0, WIDTH)
+        for start in range(channel * PLANE, channel * PLANE + size, WIDTH):
+            running = running_sums(load(cells, start, WIDTH)) + last_everywhere(running)
+            store(lefts, start, running)
+            store(cells, start, reals(0.0, WIDTH))

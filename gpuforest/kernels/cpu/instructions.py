@@ -8,6 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from gpuforest.kernels.cpu.lanes import Lanes
 from gpuforest.kernels.cpu.views import element_pointer
 
 _INT32, _INT64, _DOUBLE = ir.IntType(32), ir.IntType(64), ir.DoubleType()
@@ -32,24 +33,16 @@ def _at_index(result: Any, operands: list[Any], emit: Callable[..., Any]) -> Any
 
 
 @intrinsic
-def add_quad(
-    typing_context: Any, view: Any, index: Any, a: Any, b: Any, c: Any, d: Any
-) -> Any:
-    """Add four float64 to those from `index` on, at once.
+def quad(typing_context: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Make lanes of four float64."""
 
-    LLVM will not merge the scalar adds itself, since it cannot rule out overlap.
-    """
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = ir.Constant(_QUAD, ir.Undefined)
+        for lane, value in enumerate(values):
+            lanes = builder.insert_element(lanes, value, _INT32(lane))
+        return lanes
 
-    def emit(builder: Any, pointer: Any, *terms: Any) -> None:
-        quad = ir.Constant(_QUAD, ir.Undefined)
-        for lane, term in enumerate(terms):
-            quad = builder.insert_element(quad, term, _INT32(lane))
-        pointer = builder.bitcast(pointer, _QUAD.as_pointer())
-        builder.store(
-            builder.fadd(builder.load(pointer, align=8), quad), pointer, align=8
-        )
-
-    return _at_index(types.none, [view, *[types.float64] * 4], emit)
+    return Lanes(types.float64, 4)(*[types.float64] * 4), generate
 
 
 @intrinsic

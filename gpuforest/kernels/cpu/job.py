@@ -9,15 +9,30 @@ from gpuforest.kernels.workspace import Search
 QUAD = 4  # A cell of up to two value channels is one vector of four.
 BLOCK_ROWS = 1024  # Rows whose amounts are gathered at once.
 TILE_COLUMNS = 32  # Most columns whose histograms are filled at once.
-COLUMN_CELLS = BINS + 2  # The extra two keep columns off each other's cache sets.
+PLANE = BINS + 8  # A column's cells. The extra ones keep columns off one cache set.
+RANKED_ROWS = 128  # Up to here, a node's cells may go by rank, not by bin.
 FEW_ROWS = 96  # Up to here, reading a node's rows beats scanning stored bins.
 
 # Entries of a worker's `integers`.
-OCCUPIED, SORT_KEYS, BEST_SET, MASK, BATCH = 0, BINS, 2 * BINS, 3 * BINS, 3 * BINS + 8
-MEMBERS = BATCH + TILE_COLUMNS  # Then the value channels present, and their inverse.
+OWN_BINS, RANKED_BINS, SORT_KEYS, ORDER, BEST_SET = range(0, 5 * PLANE, PLANE)
+MEMBERS = 5 * PLANE  # Then the value channels present, and their inverse.
+
+# Columns of `Packing.layout`.
+FIRST_COLUMN, LOWEST_BIN, RADIX = range(3)
 
 # Columns of `tickets`, which let several items work on one node.
 LOCK, BEST_DRAW, FINISHED_PARTS = range(3)
+
+
+class Packing(NamedTuple):
+    """Neighbouring columns of few bins, as the digits of one byte.
+
+    One add then serves a row's bins in all of them. The first column is the highest digit.
+    """
+
+    codes: Array  # (rows, packs) uint8, or the plain bins if packing gains too little
+    layout: Array  # (columns + 1, 3) int64. FIRST_COLUMN goes by pack, the rest by column.
+    packs: int
 
 
 class Job(NamedTuple):
@@ -36,10 +51,12 @@ class Job(NamedTuple):
     sums: Array
     left_sums: Array
     sets: Array
-    histograms: Array  # (slots, columns, cells * QUAD)
+    histograms: Array  # (slots, columns, 3, bins): sums up to and including each bin
+    packing: Packing
     cells: Array  # (workers, ...) histograms, which are all zero between uses
     amounts: Array  # (workers, BLOCK_ROWS * QUAD)
-    channels: Array  # (workers, 3, ...) a node's totals, and running and best left sums
+    lefts: Array  # (workers, 2, channels, PLANE) left sums, and another order of them
+    channels: Array  # (workers, 2, ...) a node's totals, and its best left sums
     integers: Array  # (workers, ...)
     tickets: Array  # (nodes of the step, 2 + tiles), or empty
 

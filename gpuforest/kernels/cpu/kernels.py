@@ -11,11 +11,12 @@ import numpy as np
 
 from gpuforest.arrays import Array, to_host
 from gpuforest.formulas import primitives
-from gpuforest.formulas.layout import BINS
+from gpuforest.formulas.layout import BINS, VALUES
 from gpuforest.kernels.base import Item, Kernels, Result, Routine, Work
-from gpuforest.kernels.cpu import job, rows, search, traversal
+from gpuforest.kernels.cpu import binning, job, rows, search, stored, traversal
 from gpuforest.kernels.cpu.compiler import Function, bind
-from gpuforest.kernels.cpu.job import QUAD, Division, Job
+from gpuforest.kernels.cpu.job import PLANE, QUAD, Division, Job, Packing
+from gpuforest.kernels.cpu.lanes import WIDTH
 from gpuforest.kernels.cpu.team import Body, Recording, driver, run_alone, team_of
 from gpuforest.kernels.host import free_host_bytes
 from gpuforest.kernels.linking import reachable
@@ -23,7 +24,10 @@ from gpuforest.kernels.workspace import Paths, Step, Workspace
 
 _LEAST_SHARED_ITEMS = 2048  # Of a routine; fewer are not worth waking a thread for.
 _HISTOGRAM_BYTES = 1 << 30
-_NO_TICKETS = np.empty((0, 0), np.int64)
+_NO_INTEGERS = np.empty((0, 0), np.int64)
+_NO_BINS, _NO_SCRATCH = np.empty((0, 0), np.uint8), np.empty((0, 0, 0), np.uint8)
+_NO_REALS, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
+_NO_PACKING = Packing(_NO_BINS, _NO_INTEGERS, 0)
 
 _driver = functools.cache(driver)
 _routine: Any = None  # Bound for each routine.
@@ -78,6 +82,7 @@ class CpuKernels(Kernels):
         self.threads, self._cancelled = threads, cancelled
         self._recording: Recording | None = None
         self._scratch: dict[tuple[int, int], tuple[Array, ...]] = {}
+        self._packed: tuple[Array, Packing] = (None, _NO_PACKING)
 
     def asarray(self, array: Array) -> Array:
         return np.ascontiguousarray(to_host(array))
@@ -122,11 +127,9 @@ class CpuKernels(Kernels):
         else:
             run_alone(kernel, items, arguments)
 
-    def _run(
-        self, body: Body, items: int, *arguments: Any, is_small: bool = False
-    ) -> None:
+    def _run(self, body: Body, items: int, *arguments: Any) -> None:
         self._check_cancelled()
-        self._call(_driver(body), items, arguments, not is_small)
+        self._call(_driver(body), items, arguments, True)
 
     def each(
         self, routine: Routine, shape: int | tuple[int, int], *arguments: Any
@@ -168,12 +171,12 @@ class CpuKernels(Kernels):
                 cancelled.set()
 
     def histogram_slots(self, wanted: int, columns: int, bins: int) -> Array:
-        cells = min(bins + 2 - bins % 2, job.COLUMN_CELLS) * QUAD
-        slot_bytes = 8 * columns * cells
+        slot = (columns, VALUES + 1, -(-bins // WIDTH) * WIDTH)
+        slot_bytes = 8 * math.prod(slot)
         budget = _HISTOGRAM_BYTES
         if wanted * slot_bytes > budget // 16:
             budget = min(budget, self.free_bytes() // 4)
-        return _aligned((min(wanted, budget // slot_bytes), columns, cells))
+        return _aligned((min(wanted, budget // slot_bytes), *slot))
 
     def _chunks(self, statistics: Array) -> int:
         trees, n_rows, _ = statistics.shape
@@ -199,18 +202,21 @@ class CpuKernels(Kernels):
     def _search_scratch(self, space: Workspace) -> tuple[Array, ...]:
         key = width, outputs = space.sums.shape[1], space.labels.shape[1]
         if key not in self._scratch:
-            cells = job.COLUMN_CELLS * max(job.TILE_COLUMNS * QUAD, -(-width // 8) * 8)
-            integers = job.MEMBERS + job.BLOCK_ROWS * outputs + 2 * width + BINS
+            cells = PLANE * max((job.TILE_COLUMNS + 1) * QUAD, width)
+            length = job.MEMBERS + job.BLOCK_ROWS * outputs + 2 * width + 16
+            integers = np.zeros((self.threads, length), np.int64)
+            integers[:, job.OWN_BINS : job.OWN_BINS + BINS] = np.arange(BINS)
             self._scratch[key] = (
                 _aligned((self.threads, cells), np.zeros),
                 _aligned((self.threads, job.BLOCK_ROWS * QUAD)),
-                np.zeros((self.threads, 3, width + 16)),
-                np.zeros((self.threads, integers), np.int64),
+                _aligned((self.threads, 2, width, PLANE), np.zeros),
+                np.zeros((self.threads, 2, width + 16)),
+                integers,
             )
         return self._scratch[key]
 
     def _search(self, space: Workspace, division: Division) -> None:
-        tickets = _NO_TICKETS
+        tickets = _NO_INTEGERS
         if division.tiles * division.parts > 1:
             tickets = self.zeros(
                 (division.count, job.FINISHED_PARTS + division.tiles), np.int64
@@ -232,6 +238,7 @@ class CpuKernels(Kernels):
             space.left_sums,
             space.sets,
             space.histograms,
+            self._packed[1],
             *self._search_scratch(space),
             tickets,
         )
@@ -245,13 +252,16 @@ class CpuKernels(Kernels):
             space.search.draws,
             space.search.order_length,
         )
-        n_columns, n_rows = space.by_column.shape
-        run = -(-count // (16 * threads))
+        n_rows, run = len(space.bins), -(-count // (16 * threads))
         if first_slot >= 0:
+            if self._packed[0] is not space.bins:
+                packing = stored.pack_columns(space.bins, space.by_column)
+                self._packed = (space.bins, packing)
+            n_columns = self._packed[1].packs
             tiles = -(-n_columns // job.TILE_COLUMNS)
             parts = min(
                 2 * threads - 1 if threads == 1 else 2 * threads,
-                n_rows // search.PART_ROWS,
+                n_rows // stored.PART_ROWS,
             )
             if threads > 1 and parts < 2 * threads and count < 8 * threads:
                 tiles, parts = max(tiles, min(threads, n_columns)), 1
@@ -294,22 +304,44 @@ class CpuKernels(Kernels):
             np.empty((self.threads, 2 * rows.CHUNK_ROWS), np.int32),
         )
 
-    def _traversal_chunk(self, n_rows: int) -> int:
-        return min(16384, max(256, -(-n_rows // (2 * self.threads))))
+    def assign_bins(
+        self, block: Array, sources: Array, edges: Array, bins: Array
+    ) -> None:
+        n_rows, n_features = block.shape
+        strides = (n_features, 1)
+        if not block.flags.c_contiguous and block.flags.f_contiguous:
+            block, strides = block.T, (1, n_rows)
+        arguments = (block.ravel(), *strides, sources, edges, bins)
+        self._run(binning.assign_bins, -(-n_rows // binning.CHUNK_ROWS), *arguments)
 
-    def find_leaves(self, bins: Array, paths: Paths) -> Array:
+    def _traverse(
+        self, bins: Array, by_column: Array | None, paths: Paths, *outputs: Array
+    ) -> None:
+        (n_rows, row_bytes), block = bins.shape, traversal.BLOCK_ROWS
+        chunks = 2 * self.threads if self.threads > 1 else 1
+        most = max(1, min(64, (1 << 20) // (block * row_bytes)))
+        chunk, scratch = block * min(most, -(-n_rows // (block * chunks))), _NO_SCRATCH
+        # Turning rows into columns costs a byte as much as a walk costs in 40 trees.
+        if by_column is None and n_rows >= block and row_bytes < 40 * len(paths.roots):
+            scratch = np.empty((self.threads, row_bytes, chunk + 64), np.uint8)
+        by_column = _NO_BINS if by_column is None else by_column
+        arrays = (bins, by_column, scratch, paths, *outputs)
+        if n_rows:
+            self._run(traversal.traverse, -(-n_rows // chunk), chunk, *arrays)
+
+    def find_leaves(
+        self, bins: Array, paths: Paths, by_column: Array | None = None
+    ) -> Array:
         leaves = np.empty((len(paths.roots), len(bins)), np.int32)
-        chunk = self._traversal_chunk(len(bins))
-        items = len(leaves) * -(-len(bins) // chunk)
-        is_small = leaves.size < _LEAST_SHARED_ITEMS
-        self._run(
-            traversal.find_leaves, items, chunk, bins, paths, leaves, is_small=is_small
-        )
+        self._traverse(bins, by_column, paths, _NO_REALS, _NO_REALS, leaves)
         return leaves
 
     def add_leaf_values(
-        self, bins: Array, paths: Paths, values: Array, totals: Array
+        self,
+        bins: Array,
+        paths: Paths,
+        values: Array,
+        totals: Array,
+        by_column: Array | None = None,
     ) -> None:
-        chunk = self._traversal_chunk(len(bins))
-        items = -(-len(bins) // chunk)
-        self._run(traversal.add_leaf_values, items, chunk, bins, paths, values, totals)
+        self._traverse(bins, by_column, paths, values, totals, _NO_LEAVES)

@@ -1,4 +1,4 @@
-"""Numba's versions of the formulas' primitives, for single numbers."""
+"""Numba's versions of the formulas' primitives, for single numbers and for lanes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +9,7 @@ from numba.extending import lower_builtin, type_callable
 
 from gpuforest.formulas import primitives
 from gpuforest.kernels.cpu.instructions import call_llvm
+from gpuforest.kernels.cpu.lanes import converted, lanes_among
 from gpuforest.kernels.cpu.views import View, element_pointer
 
 _INT64, _DOUBLE = ir.IntType(64), ir.DoubleType()
@@ -19,25 +20,38 @@ _MAGIC_BITS = 0x4330000000000000  # Those of 2.0 ** 52.
 
 
 def _define(primitive: Any, result: Any, emit: Callable[[Any, Any], Any]) -> None:
-    """Define a primitive of one number, which is first cast to the result's type."""
-    type_callable(primitive)(lambda context: lambda value: result)
+    """Define a primitive of one argument. A number is first cast to `result`."""
+    type_callable(primitive)(
+        lambda context: lambda value: lanes_among([value]) or result
+    )
 
     @lower_builtin(primitive, types.Any)
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit(
-            builder, context.cast(builder, values[0], signature.args[0], result)
-        )
+        kind = signature.args[0]
+        return emit(builder, converted(context, builder, values[0], kind, result))
+
+
+def _like(value: Any, element: Any, number: float) -> Any:
+    """Give a constant with as many lanes as a value."""
+    if isinstance(value.type, ir.VectorType):
+        count = value.type.count
+        return ir.VectorType(element, count)([element(number)] * count)
+    return element(number)
 
 
 def _power_of_two(builder: Any, exponent: Any) -> Any:
-    bits = builder.bitcast(builder.fadd(exponent, _DOUBLE(_EXPONENT_MAGIC)), _INT64)
-    return builder.bitcast(builder.shl(bits, _INT64(52)), _DOUBLE)
+    places = _like(exponent, _INT64, 52)
+    biased = builder.fadd(exponent, _like(exponent, _DOUBLE, _EXPONENT_MAGIC))
+    bits = builder.shl(builder.bitcast(biased, places.type), places)
+    return builder.bitcast(bits, exponent.type)
 
 
 def _binary_exponent(builder: Any, value: Any) -> Any:
-    biased = builder.lshr(builder.bitcast(value, _INT64), _INT64(52))
-    shifted = builder.bitcast(builder.or_(biased, _INT64(_MAGIC_BITS)), _DOUBLE)
-    return builder.fsub(shifted, _DOUBLE(_EXPONENT_MAGIC))
+    places = _like(value, _INT64, 52)
+    biased = builder.lshr(builder.bitcast(value, places.type), places)
+    bits = builder.or_(biased, _like(value, _INT64, _MAGIC_BITS))
+    magic = _like(value, _DOUBLE, _EXPONENT_MAGIC)
+    return builder.fsub(builder.bitcast(bits, value.type), magic)
 
 
 def _llvm(name: str) -> Callable[[Any, Any], Any]:
@@ -55,15 +69,16 @@ _define(primitives.binary_exponent, types.float64, _binary_exponent)
 
 @type_callable(primitives.where)
 def _type_where(context: Any) -> Any:
-    return lambda condition, if_true, if_false: context.unify_types(
-        types.unliteral(if_true), types.unliteral(if_false)
+    return lambda condition, if_true, if_false: (
+        lanes_among([if_true, if_false])
+        or context.unify_types(types.unliteral(if_true), types.unliteral(if_false))
     )
 
 
-@lower_builtin(primitives.where, types.Boolean, types.Any, types.Any)
+@lower_builtin(primitives.where, types.Any, types.Any, types.Any)
 def _lower_where(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     if_true, if_false = (
-        context.cast(builder, value, kind, signature.return_type)
+        converted(context, builder, value, kind, signature.return_type)
         for value, kind in zip(values[1:], signature.args[1:], strict=True)
     )
     choice = builder.select(values[0], if_true, if_false)

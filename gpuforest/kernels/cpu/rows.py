@@ -18,7 +18,7 @@ from gpuforest.formulas.layout import (
     WEIGHT_SCALE,
 )
 from gpuforest.formulas.primitives import integer, real, where
-from gpuforest.formulas.routing import COLUMN_SHIFT, goes_right
+from gpuforest.formulas.routing import CATEGORY_SPLIT, COLUMN_SHIFT, goes_right, threshold_goes_right
 from gpuforest.kernels.cpu.instructions import atomic_add, lock, unlock
 from gpuforest.kernels.cpu.views import tail
 
@@ -106,6 +106,13 @@ def plant_chunk(item: int, worker: int, arguments: Any) -> None:
         row += 1
 
 
+def _place(
+    row: int, is_right: bool, lefts: int, rights: int, divided: Any
+) -> tuple[int, int]:
+    divided[where(is_right, rights, lefts)] = row
+    return lefts + 1 - is_right, rights + is_right
+
+
 def partition_item(item: int, worker: int, arguments: Any) -> None:
     """An item is a run of parents, or one of several parts of a single parent.
 
@@ -141,12 +148,16 @@ def partition_item(item: int, worker: int, arguments: Any) -> None:
         while position < stop:
             end = min(position + CHUNK_ROWS, stop) if is_shared else stop
             lefts, rights = 0, right_start
-            for entry in range(position, end):
-                row = source[entry]
-                is_right = goes_right(split, codes[row], sets, parent)
-                divided[where(is_right, rights, lefts)] = row
-                rights += is_right
-                lefts += not is_right
+            if split & CATEGORY_SPLIT:
+                for entry in range(position, end):
+                    row = source[entry]
+                    is_right = goes_right(split, codes[row], sets, parent)
+                    lefts, rights = _place(row, is_right, lefts, rights, divided)
+            else:
+                for entry in range(position, end):
+                    row = source[entry]
+                    is_right = threshold_goes_right(split, codes[row])
+                    lefts, rights = _place(row, is_right, lefts, rights, divided)
             position = end
             if is_shared:
                 rights -= CHUNK_ROWS

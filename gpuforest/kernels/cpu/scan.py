@@ -1,7 +1,13 @@
-"""The best split of one column, from its cells and the list of its occupied bins."""
+"""The best split of one column, from its planes of running sums.
+
+Each position in a plane is a candidate's left side. One that adds no rows repeats the
+candidate before it, and so never wins. Candidates that the bins' own order does not
+give are laid out in a second set of planes, for the same scan.
+"""
 
 from typing import Any, NamedTuple
 
+from gpuforest.formulas.elementary import maximum, minimum
 from gpuforest.formulas.layout import (
     BINS,
     COUNT,
@@ -10,12 +16,13 @@ from gpuforest.formulas.layout import (
     KEY,
     LOWER,
     MISSING_BIN,
+    NO_GAIN,
     SQUARED,
     UPPER,
     VALUES,
     WEIGHT,
 )
-from gpuforest.formulas.primitives import real
+from gpuforest.formulas.primitives import integer, real, where
 from gpuforest.formulas.routing import (
     cut_between,
     follows_majority,
@@ -34,8 +41,22 @@ from gpuforest.formulas.splitting import (
     squared_term,
 )
 from gpuforest.kernels.cpu.histograms import present_channels
-from gpuforest.kernels.cpu.job import BEST_SET, OCCUPIED, QUAD, SORT_KEYS, Job
+from gpuforest.kernels.cpu.instructions import count_bits, quad
+from gpuforest.kernels.cpu.job import BEST_SET, ORDER, PLANE, SORT_KEYS, Job
+from gpuforest.kernels.cpu.lanes import (
+    WIDTH,
+    bits_of,
+    evens,
+    first_lane,
+    joined,
+    load,
+    odds,
+    reals,
+    store,
+)
 from gpuforest.kernels.cpu.views import tail
+
+_LAST_KEY = 2**63 - 1
 
 
 class Target(NamedTuple):
@@ -43,218 +64,252 @@ class Target(NamedTuple):
 
     node: int
     worker: int
-    used: int  # Channels of a cell that hold anything.
-    width: int  # Channels of a cell.
+    used: int  # Channels that hold anything.
     penalty: float
     least_weight: float
 
 
-def _both_large(
-    job: Job, target: Target, totals: Any, count: float, weight: float
-) -> bool:
-    least_count, least_weight = job.search.least_count, target.least_weight
-    right = (totals[COUNT] - count, totals[WEIGHT] - weight)
-    return bool(
-        large_enough(count, weight, least_count, least_weight)
-        & large_enough(right[0], right[1], least_count, least_weight)
-    )
+class Planes(NamedTuple):
+    """Running sums. They are valid up to the next multiple of the lanes' width."""
+
+    sums: Any
+    stride: int  # From one channel to the next.
+    size: int
 
 
-def _scan_plain(
-    job: Job, target: Target, cells: Any, first: int, stop: int, best: float
-) -> tuple[float, int]:
-    """The common case, in registers: squared error, two channels at most, no options."""
-    occupied = tail(job.integers, (target.worker, OCCUPIED))
-    totals = tail(job.channels, (target.worker, 0, 0))
-    total_weight, total, other_total = (
-        totals[WEIGHT],
+def _greatest(lanes: Any) -> Any:
+    for _ in range(3):
+        lanes = maximum(evens(lanes, lanes), odds(lanes, lanes))
+    return lanes
+
+
+def _general_gain(
+    job: Job, target: Target, column: int, planes: Planes, start: int, masses: Any
+) -> Any:
+    search, totals = job.search, tail(job.channels, (target.worker, 0, 0))
+    left_mass, right_mass = masses
+    terms = reals(0.0, WIDTH)
+    for channel in range(VALUES, target.used):
+        left = load(planes.sums, channel * planes.stride + start, WIDTH)
+        terms += gain_term(
+            search.criterion, left, totals[channel], left_mass, right_mass
+        )
+    gain = split_gain(search.criterion, terms, left_mass, right_mass)
+    if not search.constrained:
+        return gain
+    return constrained_gain(
+        gain,
+        load(planes.sums, VALUES * planes.stride + start, WIDTH),
         totals[VALUES],
-        totals[VALUES + 1],
+        left_mass,
+        right_mass,
+        target.penalty,
+        real(job.columns[column, DIRECTION]),
+        job.scores[target.node, LOWER],
+        job.scores[target.node, UPPER],
+        search.clipping_price,
     )
-    count = weight = value = other = 0.0
-    winner = -1
-    for position in range(first, stop):
-        cell = tail(cells, occupied[position] * QUAD)
-        count += cell[COUNT]
-        weight += cell[WEIGHT]
-        value += cell[VALUES]
-        left_mass = weight + target.penalty
-        right_mass = (total_weight - weight) + target.penalty
-        terms = squared_term(value, total, left_mass, right_mass)
-        if target.used == QUAD:
-            other += cell[VALUES + 1]
-            terms += squared_term(other, other_total, left_mass, right_mass)
-        gain = terms / squared_divisor(left_mass, right_mass)
-        if gain > best and _both_large(job, target, totals, count, weight):
-            best, winner = gain, position
-    return best, winner
 
 
-def _scan_any(
-    job: Job,
-    target: Target,
-    column: int,
-    cells: Any,
-    first: int,
-    stop: int,
-    only: int,
-    best: float,
+def _scan(
+    job: Job, target: Target, column: int, planes: Planes, best: float, is_plain: bool
 ) -> tuple[float, int]:
-    """Unless `only` is -1, it is the one position besides the missing bin's to try."""
-    search, worker = job.search, target.worker
-    occupied, keys = (
-        tail(job.integers, (worker, OCCUPIED)),
-        tail(job.integers, (worker, SORT_KEYS)),
-    )
-    totals, left = (
-        tail(job.channels, (worker, 0, 0)),
-        tail(job.channels, (worker, 1, 0)),
-    )
-    is_category = job.columns[column, IS_CATEGORY]
-    for channel in range(target.used):
-        left[channel] = 0.0
-    winner = -1
-    for position in range(first, stop):
-        cell = tail(cells, occupied[position] * target.width)
-        for channel in range(target.used):
-            left[channel] += cell[channel]
-        if only >= 0 and position != only and occupied[position] != MISSING_BIN:
+    """Give the first greatest gain and its position, or `best` and -1."""
+    sums, stride, size = planes
+    totals = tail(job.channels, (target.worker, 0, 0))
+    all_count, all_weight, total = totals[COUNT], totals[WEIGHT], totals[VALUES]
+    least_count, least_weight = job.search.least_count, target.least_weight
+    gains, starts = reals(best, WIDTH), reals(0.0, WIDTH)
+    for start in range(0, size, WIDTH):
+        count, weight = load(sums, start, WIDTH), load(sums, stride + start, WIDTH)
+        right_weight = all_weight - weight
+        is_valid = large_enough(
+            minimum(count, all_count - count),
+            minimum(weight, right_weight),
+            least_count,
+            least_weight,
+        )
+        left_mass, right_mass = weight + target.penalty, right_weight + target.penalty
+        if is_plain:
+            left = load(sums, VALUES * stride + start, WIDTH)
+            terms = squared_term(left, total, left_mass, right_mass)
+            channel = VALUES + 1
+            while channel < target.used:
+                left = load(sums, channel * stride + start, WIDTH)
+                terms += squared_term(left, totals[channel], left_mass, right_mass)
+                channel += 1
+            divisor = squared_divisor(left_mass, right_mass)
+            # Rounding keeps order, so this spares the division and loses no winner.
+            if bits_of(is_valid & (terms >= best * divisor)) == 0:
+                continue
+            gain = terms / divisor
+        elif bits_of(is_valid) == 0:
             continue
-        if is_category and keys[position] >> 8 == keys[position + 1] >> 8:
-            continue
-        if not _both_large(job, target, totals, left[COUNT], left[WEIGHT]):
-            continue
-        left_mass = left[WEIGHT] + target.penalty
-        right_mass = (totals[WEIGHT] - left[WEIGHT]) + target.penalty
-        terms = 0.0
-        for channel in range(VALUES, target.used):
-            terms += gain_term(
-                search.criterion, left[channel], totals[channel], left_mass, right_mass
-            )
-        gain = split_gain(search.criterion, terms, left_mass, right_mass)
-        if search.constrained:
-            gain = constrained_gain(
-                gain,
-                left[VALUES],
-                totals[VALUES],
-                left_mass,
-                right_mass,
-                target.penalty,
-                real(job.columns[column, DIRECTION]),
-                job.scores[target.node, LOWER],
-                job.scores[target.node, UPPER],
-                search.clipping_price,
-            )
-        if gain > best:
-            best, winner = gain, position
-    return best, winner
+        else:
+            masses = (left_mass, right_mass)
+            gain = _general_gain(job, target, column, planes, start, masses)
+        is_better = where(is_valid, gain, NO_GAIN) > gains
+        gains = where(is_better, gain, gains)
+        starts = where(is_better, real(start), starts)
+    if bits_of(gains > best) == 0:
+        return best, -1
+    top = _greatest(gains)
+    positions = starts + joined(quad(0.0, 1.0, 2.0, 3.0), quad(4.0, 5.0, 6.0, 7.0))
+    first = _greatest(where(gains == top, -positions, -real(BINS)))
+    return first_lane(top), -integer(first_lane(first))
 
 
-def _sort_categories(
-    job: Job, target: Target, column: int, cells: Any, size: int, channel: int
-) -> None:
+def _first_beyond(planes: Planes, count: float) -> int:
+    """Give the first position with more than `count` rows on its left."""
+    position = 0
+    for start in range(0, planes.size, WIDTH):
+        position += count_bits(bits_of(load(planes.sums, start, WIDTH) <= count))
+    return position
+
+
+def _cell(planes: Planes, channel: int, position: int) -> float:
+    sums = tail(planes.sums, channel * planes.stride)
+    cell: float = sums[position] - (sums[position - 1] if position > 0 else 0.0)
+    return cell
+
+
+def _order_categories(
+    job: Job, target: Target, column: int, planes: Planes, bins: Any, by: int, out: Any
+) -> int:
+    """Lay out the occupied categories by channel `by`, and give their number."""
     search, worker = job.search, target.worker
-    occupied, keys = (
-        tail(job.integers, (worker, OCCUPIED)),
-        tail(job.integers, (worker, SORT_KEYS)),
-    )
-    totals = tail(job.channels, (worker, 0, 0))
-    for position in range(size):
-        code = occupied[position]
-        cell = tail(cells, code * target.width)
+    keys = tail(job.integers, (worker, SORT_KEYS))
+    order, totals = tail(job.integers, (worker, ORDER)), tail(job.channels, (worker, 0, 0))
+    size = 0
+    for position in range(planes.size):
+        keys[size] = position
+        size += _cell(planes, COUNT, position) > 0.0
+    for entry in range(size):
+        position = keys[entry]
         if search.random_cuts:
-            rank = random_category_rank(job.nodes[target.node, KEY], column, code)
+            key = job.nodes[target.node, KEY]
+            rank = random_category_rank(key, column, bins[position])
         else:
             rank = category_rank(
-                code,
-                cell[COUNT],
-                cell[WEIGHT],
-                cell[channel],
+                bins[position],
+                _cell(planes, COUNT, position),
+                _cell(planes, WEIGHT, position),
+                _cell(planes, by, position),
                 totals[COUNT],
                 totals[WEIGHT],
-                totals[channel],
+                totals[by],
                 search.smoothing,
                 search.support,
             )
-        keys[position] = rank * BINS + code
-    gap = 40  # Shell's sort, with gaps 40, 13, 4 and 1.
-    while gap > 0:
-        for position in range(gap, size):
-            key, hole = keys[position], position
-            while hole >= gap and keys[hole - gap] > key:
-                keys[hole] = keys[hole - gap]
-                hole -= gap
-            keys[hole] = key
-        gap //= 3
-    for position in range(size):
-        occupied[position] = keys[position] & (BINS - 1)
-
-
-def _note_winner(job: Job, target: Target, cells: Any, first: int, winner: int) -> bool:
-    """Keep the left sums, and tell whether the left side has more rows."""
-    occupied = tail(job.integers, (target.worker, OCCUPIED))
-    left = tail(job.channels, (target.worker, 2, 0))
+        keys[entry] = rank * BINS + position
+    for entry in range(size, size + WIDTH):
+        keys[entry] = _LAST_KEY
+    for entry in range(size):  # Counting lower keys has no branch to mispredict.
+        place = 0
+        for start in range(0, size, WIDTH):
+            place += count_bits(bits_of(load(keys, start, WIDTH) < keys[entry]))
+        order[place] = keys[entry]
     for channel in range(target.used):
         total = 0.0
-        for position in range(first, winner + 1):
-            total += cells[occupied[position] * target.width + channel]
-        left[channel] = total
-    return bool(follows_majority(left[COUNT], job.channels[target.worker, 0, COUNT]))
+        for place in range(size):
+            total += _cell(planes, channel, order[place] & (BINS - 1))
+            out[channel * PLANE + place] = total
+    for place in range(size - 1):  # With no rows on its left, a candidate is invalid.
+        out[place] *= order[place] >> 8 != order[place + 1] >> 8
+    store(out, size, reals(0.0, WIDTH))
+    return size
+
+
+def _send_missing_right(job: Job, target: Target, planes: Planes, out: Any) -> None:
+    """Take position 0 from every left side. Parting it from all others is not new."""
+    all_count = job.channels[target.worker, 0, COUNT]
+    for channel in range(target.used):
+        sums = tail(planes.sums, channel * planes.stride)
+        missing = sums[0]
+        for start in range(0, planes.size, WIDTH):
+            left = load(sums, start, WIDTH)
+            if channel == COUNT:
+                left = where(left < all_count, left, missing)
+            store(out, channel * PLANE + start, left - missing)
+
+
+def _cut_at_random(
+    job: Job, target: Target, column: int, planes: Planes, bins: Any, missing: float
+) -> tuple[int, int]:
+    """Give an extra tree's last left bin and its position."""
+    highest = _first_beyond(planes, job.channels[target.worker, 0, COUNT] - 1.0)
+    last = lowest = min(_first_beyond(planes, missing), highest)
+    fraction = random_fraction(job.nodes[target.node, KEY], column)
+    cut = cut_between(job.centres, column, bins[lowest], bins[highest], fraction)
+    for position in range(lowest + 1, highest):
+        is_occupied = planes.sums[position] > planes.sums[position - 1]
+        last = where(is_occupied & (bins[position] <= cut), position, last)
+    return cut, last
+
+
+def _keep_two(target: Target, planes: Planes, missing: float, last: int, out: Any) -> None:
+    """Lay out just the missing values' split, and the one at position `last`."""
+    store(out, 0, reals(0.0, WIDTH))
+    for channel in range(target.used):
+        sums = tail(planes.sums, channel * planes.stride)
+        out[channel * PLANE] = sums[0] if missing > 0.0 else 0.0
+        out[channel * PLANE + 1] = sums[last]
 
 
 def scan_column(
-    job: Job, target: Target, column: int, cells: Any, size: int, best: float
+    job: Job, target: Target, column: int, planes: Planes, bins: Any, best: float
 ) -> tuple[float, int, int]:
-    """Give the gain, split and next bin of a split that beats `best`, else `best`."""
+    """Give the gain, split and next bin of a split that beats `best`, else `best`.
+
+    `bins` gives the bin of each position that adds rows.
+    """
     search, worker = job.search, target.worker
-    occupied = tail(job.integers, (worker, OCCUPIED))
+    out, best_left = tail(job.lefts, (worker, 1, 0, 0)), tail(job.channels, (worker, 1, 0))
     is_category = job.columns[column, IS_CATEGORY] == 1
-    has_missing = not is_category and occupied[0] == MISSING_BIN
-    split = next_bin = 0
-    only = cut = -1
+    missing = planes.sums[0] if bins[0] == MISSING_BIN else 0.0
+    split = next_bin = cut = last = 0
     if search.random_cuts and not is_category:
-        fraction = random_fraction(job.nodes[target.node, KEY], column)
-        only = 1 if has_missing else 0
-        cut = cut_between(
-            job.centres, column, occupied[only], occupied[size - 1], fraction
-        )
-        while only < size - 1 and occupied[only + 1] <= cut:
-            only += 1
-    is_plain = target.width == QUAD and search.criterion == SQUARED
-    is_plain = is_plain and not (
-        is_category or search.constrained or search.random_cuts
-    )
+        cut, last = _cut_at_random(job, target, column, planes, bins, missing)
 
     # A numeric column is scanned with missing values left, then right; a categorical
     # one, in the order that each value channel gives.
-    for turn in range(target.used - VALUES if is_category else 1 + has_missing):
-        first = 0 if is_category else turn
+    for turn in range(target.used - VALUES if is_category else 1 + (missing > 0.0)):
+        own = planes
         if is_category:
-            if (
-                present_channels(job, worker)[0][VALUES + turn]
-                >= VALUES + search.orderings
-            ):
+            by = VALUES + turn
+            if present_channels(job, worker)[0][by] >= VALUES + search.orderings:
                 break
-            _sort_categories(job, target, column, cells, size, VALUES + turn)
-        if is_plain:
-            best, winner = _scan_plain(job, target, cells, first, size - 1, best)
+            size = _order_categories(job, target, column, planes, bins, by, out)
+            own = Planes(out, PLANE, size)
         else:
-            best, winner = _scan_any(
-                job, target, column, cells, first, size - 1, only, best
-            )
+            if search.random_cuts:
+                _keep_two(target, planes, missing, last, out)
+                own = Planes(out, PLANE, 2)
+            if turn == 1:
+                _send_missing_right(job, target, own, out)
+                own = Planes(out, PLANE, own.size)
+        if search.criterion == SQUARED and not search.constrained:
+            best, winner = _scan(job, target, column, own, best, True)
+        else:
+            best, winner = _scan(job, target, column, own, best, False)
         if winner < 0:
             continue
-        majority = _note_winner(job, target, cells, first, winner)
-        last_bin, next_bin = occupied[winner], occupied[winner + 1]
+
+        for channel in range(target.used):
+            best_left[channel] = own.sums[channel * own.stride + winner]
+        majority = follows_majority(best_left[COUNT], job.channels[worker, 0, COUNT])
         if is_category:
             goes_left = tail(job.integers, (worker, BEST_SET))
             for code in range(BINS):
                 goes_left[code] = majority
-            for position in range(size):
-                goes_left[occupied[position]] = position <= winner
+            for place in range(own.size):
+                position = job.integers[worker, ORDER + place] & (BINS - 1)
+                goes_left[bins[position]] = place <= winner
             split = pack_category_split(column)
-        else:
-            if winner == only:
-                last_bin, next_bin = cut, cut + 1
-            split = pack_split(column, last_bin, turn == 0 if has_missing else majority)
+            continue
+        last_bin, next_bin = cut, cut + 1
+        if winner == 0 or not search.random_cuts:
+            last_bin = bins[winner]
+            next_bin = bins[_first_beyond(planes, planes.sums[winner])]
+        split = pack_split(column, last_bin, turn == 0 if missing > 0.0 else majority)
     return best, split, next_bin

@@ -21,36 +21,35 @@ from gpuforest.formulas.layout import (
 from gpuforest.formulas.routing import CATEGORY_SPLIT
 from gpuforest.formulas.splitting import departs, drawn_column
 from gpuforest.kernels.cpu.histograms import (
-    add_gathered,
-    add_rows,
-    clear_stored,
+    COPY_CELLS,
+    add_by_bin,
+    add_by_rank,
     gather,
-    list_by_counts,
-    list_by_rows,
     list_channels,
-    merge_stored,
+    merge_copies,
     present_channels,
     rows_of,
+    take_left_sums,
 )
 from gpuforest.kernels.cpu.instructions import lock, unlock
 from gpuforest.kernels.cpu.job import (
     BEST_DRAW,
     BEST_SET,
     BLOCK_ROWS,
-    COLUMN_CELLS,
-    FEW_ROWS,
-    FINISHED_PARTS,
+    FIRST_COLUMN,
     LOCK,
-    OCCUPIED,
+    OWN_BINS,
+    PLANE,
     QUAD,
+    RANKED_BINS,
+    RANKED_ROWS,
     TILE_COLUMNS,
-    Division,
     Job,
 )
-from gpuforest.kernels.cpu.scan import Target, scan_column
+from gpuforest.kernels.cpu.scan import Planes, Target, scan_column
+from gpuforest.kernels.cpu.stored import has_histogram, store_histograms
 from gpuforest.kernels.cpu.views import tail
 
-PART_ROWS = 8192  # A part must have enough rows to pay for merging its histograms.
 _CACHE_LINE = 64
 
 
@@ -89,7 +88,7 @@ def _record(
         present = present_channels(job, target.worker)[0]
         for channel in range(target.used):
             job.left_sums[node, present[channel]] = job.channels[
-                target.worker, 2, channel
+                target.worker, 1, channel
             ]
         if split & CATEGORY_SPLIT:
             goes_left = tail(job.integers, (target.worker, BEST_SET))
@@ -100,6 +99,39 @@ def _record(
                 job.sets[node, byte] = bits
     if is_shared:
         unlock(ticket, LOCK)
+
+
+def _bins_of(job: Job, column: int, count: int) -> tuple[Any, int]:
+    """Give a column's bins and their stride, in the layout that touches fewer lines."""
+    draws, (n_rows, row_bytes) = job.search.draws, job.bins.shape
+    row_lines = min(draws, 1 + row_bytes // _CACHE_LINE)
+    if draws * n_rows > row_lines * _CACHE_LINE * count:
+        return tail(job.bins, (0, column)), row_bytes
+    return tail(job.by_column, (column, 0)), 1
+
+
+def _has_copies(job: Job, column: int, count: int, used: int) -> bool:
+    bins: int = job.columns[column, COLUMN_BINS]
+    return bins <= COPY_CELLS and count > max(RANKED_ROWS, 2 * bins * used)
+
+
+def _add_batch(job: Job, target: Target, first: int, stop: int, is_gathered: bool) -> None:
+    """Fill the cells of a run of draws, gathering each block of rows just once."""
+    node, worker, used = target.node, target.worker, target.used
+    tree, (rows, count) = job.nodes[node, TREE], rows_of(job, node)
+    for start in range(0, count, BLOCK_ROWS):
+        block, size = tail(rows, start), min(BLOCK_ROWS, count - start)
+        if not is_gathered:
+            gather(job, worker, tree, block, size, used)
+        for draw in range(first, stop):
+            column = drawn_column(node, draw, job.nodes, job.orders, job.columns)
+            if column >= 0:
+                codes, stride = _bins_of(job, column, count)
+                cells = tail(job.cells, (worker, (draw - first) * PLANE * max(used, QUAD)))
+                copies = _has_copies(job, column, count, used)
+                add_by_bin(
+                    job, worker, tree, block, size, used, codes, stride, copies, cells
+                )
 
 
 def _search_node(
@@ -117,23 +149,12 @@ def _search_node(
     if search.stop_at_constant and _is_constant(job, node, rows, count):
         return
     used = list_channels(job, worker, node)
-    width = max(used, QUAD)
     penalty, least_weight = job.units[tree, PENALTY], job.units[tree, LEAST_WEIGHT]
-    target = Target(node, worker, used, width, penalty, least_weight)
-    occupied, scratch = (
-        tail(job.integers, (worker, OCCUPIED)),
-        tail(job.cells, (worker, 0)),
-    )
-    # Take bins from whichever layout touches fewer cache lines.
-    row_lines = min(search.draws, 1 + job.bins.shape[1] // _CACHE_LINE)
-    by_row = search.draws * job.bins.shape[0] > row_lines * _CACHE_LINE * count
-    stride = job.bins.shape[1] if by_row else 1
-    bins = tail(job.bins, (0, 0)) if by_row else tail(job.by_column, (0, 0))
-    column_stride = 1 if by_row else job.bins.shape[0]
-    # A node of several blocks fills a batch of columns for each gathering of its rows.
-    batch = 1
-    if count > BLOCK_ROWS:
-        batch = max(1, TILE_COLUMNS * QUAD // width)
+    target = Target(node, worker, used, penalty, least_weight)
+    is_gathered = count <= BLOCK_ROWS and not is_stored
+    if is_gathered:
+        gather(job, worker, tree, rows, count, used)
+    batch = 1 if is_gathered else max(1, TILE_COLUMNS * QUAD // max(used, QUAD))
     batch_start = batch_stop = 0
 
     best, best_draw, best_split, best_next = NO_GAIN, 0, 0, 0
@@ -144,114 +165,31 @@ def _search_node(
         column = drawn_column(node, draw, job.nodes, job.orders, job.columns)
         if column < columns[0] or column >= columns[1]:
             continue
+        size, bins = job.columns[column, COLUMN_BINS], tail(job.integers, (worker, OWN_BINS))
         if is_stored:
-            cells = tail(job.histograms, (job.nodes[node, SLOT], column, 0))
+            lefts = tail(job.histograms, (job.nodes[node, SLOT], column, 0, 0))
+            planes = Planes(lefts, job.histograms.shape[3], size)
         else:
-            if draw >= batch_stop:
-                is_gathered = batch_stop > 0 and count <= BLOCK_ROWS
-                batch_start = draw
-                batch_stop = max(min(draw + batch, draws[1], search.draws), draw + 1)
-                for start in range(0, count, BLOCK_ROWS):
-                    block, size = tail(rows, start), min(BLOCK_ROWS, count - start)
-                    if not is_gathered:
-                        gather(job, worker, tree, block, size, used)
-                    other = column
-                    for later in range(batch_stop - draw):
-                        if later > 0:
-                            other = drawn_column(
-                                node, draw + later, job.nodes, job.orders, job.columns
-                            )
-                        if other >= 0:
-                            codes = tail(bins, other * column_stride)
-                            cells = tail(scratch, later * COLUMN_CELLS * width)
-                            add_gathered(
-                                job,
-                                worker,
-                                tree,
-                                block,
-                                size,
-                                codes,
-                                stride,
-                                width,
-                                cells,
-                            )
-            cells = tail(scratch, (draw - batch_start) * COLUMN_CELLS * width)
-        in_use = job.columns[column, COLUMN_BINS]
-        if is_stored or 3 * count > in_use:
-            size = list_by_counts(job, worker, cells, width, in_use)
-        else:
-            codes = tail(bins, column * column_stride)
-            size = list_by_rows(job, worker, rows, count, codes, stride)
-        if size > 1:
-            gain, split, next_bin = scan_column(job, target, column, cells, size, best)
-            if gain > best:
-                best, best_draw, best_split, best_next = gain, draw, split, next_bin
-        if is_stored:
-            continue
-        if width == QUAD:
-            for position in range(size):
-                cell = tail(cells, occupied[position] * QUAD)
-                cell[COUNT] = cell[WEIGHT] = cell[VALUES] = cell[VALUES + 1] = 0.0
-        else:
-            for position in range(size):
-                cell = tail(cells, occupied[position] * width)
-                for channel in range(width):
-                    cell[channel] = 0.0
+            lefts, cells = tail(job.lefts, (worker, 0, 0, 0)), tail(job.cells, (worker, 0))
+            if count < size and count <= RANKED_ROWS:
+                codes, stride = _bins_of(job, column, count)
+                add_by_rank(job, worker, tree, rows, count, used, codes, stride, cells)
+                size, bins = count, tail(job.integers, (worker, RANKED_BINS))
+            else:
+                if draw >= batch_stop:
+                    batch_start = draw
+                    batch_stop = max(min(draw + batch, draws[1], search.draws), draw + 1)
+                    _add_batch(job, target, draw, batch_stop, is_gathered)
+                cells = tail(cells, (draw - batch_start) * PLANE * max(used, QUAD))
+                if _has_copies(job, column, count, used):
+                    merge_copies(cells, size, used)
+            take_left_sums(cells, size, used, lefts)
+            planes = Planes(lefts, PLANE, size)
+        gain, split, next_bin = scan_column(job, target, column, planes, bins, best)
+        if gain > best:
+            best, best_draw, best_split, best_next = gain, draw, split, next_bin
     if best >= 0.0:
         _record(job, target, index, best, best_draw, best_split, best_next)
-
-
-def _has_histogram(job: Job, node: int) -> bool:
-    return bool(job.nodes[node, OPEN] and job.sums[node, COUNT] > FEW_ROWS)
-
-
-def _store_histograms(
-    job: Job,
-    worker: int,
-    division: Division,
-    index: int,
-    tile: int,
-    part: int,
-    columns: tuple[int, int],
-) -> bool:
-    """Do a part of a root's or two siblings' histograms. Tell if it was the last."""
-    built = other = division.first + index
-    if division.run == 2:
-        is_left = job.nodes[built, SLOT] >= division.first_slot
-        built, other = (built, built + 1) if is_left else (built + 1, built)
-    keeps_own = _has_histogram(job, built)
-    is_subtracted = other != built and _has_histogram(job, other)
-    if not (keeps_own or is_subtracted):
-        return part == 0
-    rows, count = rows_of(job, built)
-    parts = max(1, min(division.parts, count // PART_ROWS))
-    if part >= parts:
-        return False
-    first, width = columns[0], columns[1] - columns[0]
-    own = tail(job.histograms, (job.nodes[built, SLOT], first, 0))
-    inherited = tail(job.histograms, (job.nodes[other, SLOT], first, 0))
-    scratch = tail(job.cells, (worker, 0))
-
-    # A few rows are taken straight from the parent's histogram.
-    is_direct = count <= FEW_ROWS
-    cells = inherited if is_direct else (scratch if parts > 1 else own)
-    if parts == 1 and not is_direct:
-        clear_stored(job, first, width, own)
-    start, stop = count * part // parts, count * (part + 1) // parts
-    tree, sign = job.nodes[built, TREE], -1.0 if is_direct else 1.0
-    add_rows(job, tree, tail(rows, start), stop - start, sign, first, width, cells)
-    if parts > 1:
-        ticket = tail(job.tickets, (index, 0))
-        lock(ticket, LOCK)
-        finished = ticket[FINISHED_PARTS + tile]
-        ticket[FINISHED_PARTS + tile] = finished + 1
-        merge_stored(job, first, width, finished > 0, own, 1.0, scratch, True)
-        unlock(ticket, LOCK)
-        if finished + 1 < parts:
-            return False
-    if is_subtracted and not is_direct:
-        merge_stored(job, first, width, count > 0, inherited, -1.0, own, count < 0)
-    return True
 
 
 def search_item(item: int, worker: int, arguments: Any) -> None:
@@ -262,11 +200,12 @@ def search_item(item: int, worker: int, arguments: Any) -> None:
     is_stored = division.first_slot >= 0
     columns, draws = (0, n_columns), (division.first_draw, division.stop_draw)
     if is_stored:
-        tiles = division.tiles
-        columns = (n_columns * tile // tiles, n_columns * (tile + 1) // tiles)
+        tiles, (_, layout, n_packs) = division.tiles, job.packing
+        packs = (n_packs * tile // tiles, n_packs * (tile + 1) // tiles)
+        columns = (layout[packs[0], FIRST_COLUMN], layout[packs[1], FIRST_COLUMN])
         if not search.is_shuffled:
             draws = columns
-        if not _store_histograms(job, worker, division, first, tile, part, columns):
+        if not store_histograms(job, worker, division, first, tile, part, packs):
             return
     for index in range(first, min(first + division.run, division.count)):
         node = division.first + index
@@ -279,5 +218,5 @@ def search_item(item: int, worker: int, arguments: Any) -> None:
             if tile >= tiles:
                 continue
             draws = (search.draws * tile // tiles, search.draws * (tile + 1) // tiles)
-        has_histogram = is_stored and _has_histogram(job, node)
-        _search_node(job, worker, node, index, draws, columns, has_histogram)
+        is_ready = is_stored and has_histogram(job, node)
+        _search_node(job, worker, node, index, draws, columns, is_ready)

@@ -1,71 +1,196 @@
 """Leading blocks of rows to their leaves.
 
-One row's walk is a chain of dependent loads, but the walks of a block overlap. Rows
-that reach a leaf drop out of the block's list, with no branch to mispredict.
+The top of a tree is swept: each split is tested on all rows of a block at once, a byte
+a row, which beats following links while there are few splits. Below that, rows walk.
+One row's walk is a chain of dependent loads, but the walks of a block overlap, and rows
+that reach a leaf drop out of the block's list with no branch to mispredict.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from gpuforest.formulas.layout import CHILD, SPLIT
-from gpuforest.formulas.routing import COLUMN_SHIFT, step_down, threshold_goes_right
-from gpuforest.kernels.cpu.views import stack_integers, tail
+from gpuforest.formulas.layout import BINS, CHILD, SPLIT
+from gpuforest.formulas.primitives import where
+from gpuforest.formulas.routing import (
+    BIN_MASK,
+    CATEGORY_SPLIT,
+    COLUMN_SHIFT,
+    goes_right,
+    left_run,
+    threshold_goes_right,
+)
+from gpuforest.kernels.cpu.instructions import prefetch
+from gpuforest.kernels.cpu.lanes import load, repeated_bytes, store
+from gpuforest.kernels.cpu.views import stack_bytes, stack_integers, stack_reals, tail
 
-_BLOCK_ROWS = 256
+BLOCK_ROWS = 256
+_ROW_BITS = 8
+_STATES = 256
+# A move takes the rows of one state, and of a run of bins, to another state.
+_COLUMN, _FIRST_BIN, _MORE_BINS, _FROM, _TO, _MOVE_FIELDS = range(6)
+_MOVE_WORDS = 768 * _MOVE_FIELDS
+_FOUR_TIMES = 0x01010101
 
 
-def _walk(
-    bins: Any, start: int, count: int, root: int, paths: Any, leaves: Any
-) -> None:
-    """Give `count` rows, from `start` on, their leaves."""
-    links, walking = paths.links, stack_integers(_BLOCK_ROWS)
+class _Top(NamedTuple):
+    """The part of a tree that is swept."""
+
+    moves: Any
+    words: int  # Of `moves` in use.
+    nodes: Any  # For each state.
+    states: int
+    is_whole: bool
+
+
+def _set_row(paths: Any, node: int) -> int:
+    row: int = paths.set_rows[node] if paths.set_rows.shape[0] > 0 else node
+    return row
+
+
+def _write_move(move: Any, column: int, first: int, more: int, old: int, new: int) -> None:
+    move[_COLUMN], move[_FIRST_BIN] = column, (first & BIN_MASK) * _FOUR_TIMES
+    move[_MORE_BINS] = more * _FOUR_TIMES
+    move[_FROM], move[_TO] = old * _FOUR_TIMES, new * _FOUR_TIMES
+
+
+def _lay_out_top(paths: Any, tree: int, moves: Any, nodes: Any) -> _Top:
+    """Take splits breadth first. A left child keeps its parent's state."""
+    queue = stack_integers(2 * _STATES)
+    nodes[0], queue[0] = paths.roots[tree], 0
+    states, words, head = 1, 0, 0
+    while head < 2 * states - 1:
+        state = queue[head]
+        node = nodes[state]
+        if paths.links[node, CHILD] > 0:
+            if states == _STATES or words + BINS // 2 * _MOVE_FIELDS > _MOVE_WORDS:
+                break
+            split = paths.links[node, SPLIT]
+            column = split >> COLUMN_SHIFT
+            if split & CATEGORY_SPLIT:
+                first = 0
+                for code in range(BINS + 1):
+                    if code < BINS and goes_right(
+                        split, code, paths.sets, _set_row(paths, node)
+                    ):
+                        continue
+                    if code > first:
+                        more = code - first - 1
+                        _write_move(tail(moves, words), column, first, more, state, states)
+                        words += _MOVE_FIELDS
+                    first = code + 1
+            else:
+                first, length = left_run(split)
+                if length < BINS:
+                    first, more = first + length, BINS - 1 - length
+                    _write_move(tail(moves, words), column, first, more, state, states)
+                    words += _MOVE_FIELDS
+            left = node + paths.links[node, CHILD]
+            nodes[state], nodes[states] = left, left + 1
+            queue[2 * states - 1], queue[2 * states] = state, states
+            states += 1
+        head += 1
+    return _Top(moves, words, nodes, states, head == 2 * states - 1)
+
+
+def _sweep(top: _Top, codes: Any, stride: int, states: Any) -> None:
+    """Give a full block its states. A row's bin is `codes[column * stride + row]`."""
+    state = repeated_bytes(0, BLOCK_ROWS)
+    for word in range(0, top.words, _MOVE_FIELDS):
+        move = tail(top.moves, word)
+        bins = load(codes, move[_COLUMN] * stride, BLOCK_ROWS)
+        bins = bins - repeated_bytes(move[_FIRST_BIN], BLOCK_ROWS)
+        is_moved = (bins <= repeated_bytes(move[_MORE_BINS], BLOCK_ROWS)) & (
+            state == repeated_bytes(move[_FROM], BLOCK_ROWS)
+        )
+        state = where(is_moved, repeated_bytes(move[_TO], BLOCK_ROWS), state)
+    store(states, 0, state)
+
+
+def _walk(paths: Any, codes: Any, row_bytes: int, count: int, leaves: Any) -> None:
+    """Take a block's rows from the nodes in `leaves` to their leaves."""
+    walking, following = stack_integers(BLOCK_ROWS), stack_integers(BLOCK_ROWS)
+    links, fields = tail(paths.links, (0, 0)), paths.links.shape[1]
     for row in range(count):
-        leaves[row], walking[row] = root, row
-    codes, row_bytes = tail(bins, (start, 0)), bins.shape[1]
+        walking[row] = leaves[row] << _ROW_BITS | row
     has_sets = paths.sets.shape[0] > 0
     while count > 0:
         kept = 0
         for position in range(count):
-            row = walking[position]
-            node = leaves[row]
+            entry = walking[position]
+            node, row = entry >> _ROW_BITS, entry & (BLOCK_ROWS - 1)
+            child, split = links[node * fields + CHILD], links[node * fields + SPLIT]
+            code = codes[row * row_bytes + (split >> COLUMN_SHIFT)]
             if has_sets:
-                child = step_down(
-                    start + row, node, bins, links, paths.sets, paths.set_rows
-                )
+                step = child + goes_right(split, code, paths.sets, _set_row(paths, node))
             else:
-                split = links[node, SPLIT]
-                code = codes[row * row_bytes + (split >> COLUMN_SHIFT)]
-                child = node + links[node, CHILD] + threshold_goes_right(split, code)
-            leaves[row], walking[kept] = child, row
-            kept += child != node
-        count = kept
+                step = child + threshold_goes_right(split, code)
+            prefetch(links, (node + child) * fields)
+            leaves[row], following[kept] = node, entry + (step << _ROW_BITS)
+            kept += child != 0
+        walking, following, count = following, walking, kept
 
 
-def find_leaves(item: int, worker: int, arguments: Any) -> None:
-    chunk, bins, paths, results = arguments
-    chunks = (bins.shape[0] + chunk - 1) // chunk
-    tree, first = item // chunks, item % chunks * chunk
-    stop, root = min(first + chunk, bins.shape[0]), paths.roots[tree]
-    leaves = stack_integers(_BLOCK_ROWS)
-    for start in range(first, stop, _BLOCK_ROWS):
-        count = min(_BLOCK_ROWS, stop - start)
-        _walk(bins, start, count, root, paths, leaves)
-        for row in range(count):
-            results[tree, start + row] = leaves[row] - root
+def _by_column(
+    bins: Any, by_column: Any, scratch: Any, worker: int, first: int, stop: int
+) -> tuple[Any, int]:
+    """Give a chunk's bins by column, with their stride, or 0 if it is not to be swept."""
+    if by_column.shape[0] > 0:
+        return tail(by_column, (0, first)), by_column.shape[1]
+    codes, stride = tail(scratch, (worker, 0, 0)), scratch.shape[2]
+    for start in range(0, stop - first - BLOCK_ROWS + 1, BLOCK_ROWS):
+        for column in range(scratch.shape[1]):
+            source = tail(bins, (first + start, column))
+            target = tail(codes, column * stride + start)
+            for row in range(BLOCK_ROWS):
+                target[row] = source[row * bins.shape[1]]
+    return codes, stride
 
 
-def add_leaf_values(item: int, worker: int, arguments: Any) -> None:
-    """A chunk of rows goes through one tree at a time, while the tree is in cache."""
-    chunk, bins, paths, values, totals = arguments
-    first, width, output = item * chunk, values.shape[1], 0
-    stop = min(first + chunk, bins.shape[0])
-    leaves = stack_integers(_BLOCK_ROWS)
+def traverse(item: int, worker: int, arguments: Any) -> None:
+    """Take a chunk of rows through one tree at a time, while the tree is in cache.
+
+    Store their leaves in `results`, or if that is empty, add their values to `totals`.
+    """
+    chunk, bins, by_column, scratch, paths, values, totals, results = arguments
+    first, stop = item * chunk, min((item + 1) * chunk, bins.shape[0])
+    codes, stride = _by_column(bins, by_column, scratch, worker, first, stop)
+    moves, nodes = stack_integers(_MOVE_WORDS), stack_integers(_STATES)
+    states, leaves = stack_bytes(BLOCK_ROWS), stack_integers(BLOCK_ROWS)
+    top_values = stack_reals(_STATES)
+    width, outputs, output = values.shape[1], totals.shape[1], 0
+    is_swept = stride > 0 and stop - first >= BLOCK_ROWS
     for tree in range(paths.roots.shape[0]):
-        for start in range(first, stop, _BLOCK_ROWS):
-            count = min(_BLOCK_ROWS, stop - start)
-            _walk(bins, start, count, paths.roots[tree], paths, leaves)
-            for channel in range(width):
+        root, top = paths.roots[tree], _Top(moves, 0, nodes, 0, False)
+        if is_swept:
+            top = _lay_out_top(paths, tree, moves, nodes)
+        if top.is_whole and width == 1:
+            for state in range(top.states):
+                top_values[state] = values[nodes[state], 0]
+        for start in range(first, stop, BLOCK_ROWS):
+            count, own = min(BLOCK_ROWS, stop - start), tail(totals, (start, output))
+            is_full = is_swept and count == BLOCK_ROWS
+            if is_full:
+                _sweep(top, tail(codes, start - first), stride, states)
+                if top.is_whole and width == 1:
+                    for row in range(BLOCK_ROWS):
+                        own[row * outputs] += top_values[states[row]]
+                    continue
+            for row in range(count):
+                leaves[row] = nodes[states[row]] if is_full else root
+            if not (is_full and top.is_whole):
+                _walk(paths, tail(bins, (start, 0)), bins.shape[1], count, leaves)
+            if results.shape[0] > 0:
                 for row in range(count):
-                    totals[start + row, output + channel] += values[
-                        leaves[row], channel
-                    ]
-        output = output + width if output + width < totals.shape[1] else 0
+                    results[tree, start + row] = leaves[row] - root
+            elif width < 4:
+                for channel in range(width):
+                    for row in range(count):
+                        own[row * outputs + channel] += values[leaves[row], channel]
+            else:
+                for row in range(count):
+                    leaf, total = tail(values, (leaves[row], 0)), tail(own, row * outputs)
+                    for channel in range(0, width - 3, 4):
+                        sums = load(total, channel, 4) + load(leaf, channel, 4)
+                        store(total, channel, sums)
+                    for channel in range(width & -4, width):
+                        total[channel] += leaf[channel]
+        output = output + width if output + width < outputs else 0

@@ -155,13 +155,22 @@ def tail(typing_context: Any, view: Any, index: Any) -> Any:
     return View(view.dtype, 1)(view, _index_type(view)), generate
 
 
-@intrinsic(prefer_literal=True)
-def stack_integers(typing_context: Any, size: Any) -> Any:
-    """Give a flat int64 view of unset memory that lasts until the function returns."""
+def _stack_allocator(dtype: Any) -> Any:
+    @intrinsic(prefer_literal=True)
+    def allocate(typing_context: Any, size: Any) -> Any:
+        """Give a flat view of unset memory that lasts until the function returns."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        with builder.goto_entry_block():
-            pointer = builder.alloca(_INT64, size.literal_value)
-        return _flat_view(context, builder, signature, pointer)
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            with builder.goto_entry_block():
+                pointer = builder.alloca(context.get_data_type(dtype), size.literal_value)
+                pointer.align = 64
+            return _flat_view(context, builder, signature, pointer)
 
-    return View(types.int64, 1)(size), generate
+        return View(dtype, 1)(size), generate
+
+    return allocate
+
+
+stack_bytes = _stack_allocator(types.uint8)
+stack_integers = _stack_allocator(types.int64)
+stack_reals = _stack_allocator(types.float64)
