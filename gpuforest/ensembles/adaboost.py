@@ -63,7 +63,8 @@ def _row_losses(
 ) -> Array:
     """Give each row's loss under a tree, from 0 to 1."""
     xp, targets = kernels.xp, cart.targets[:, 0]
-    leaves = kernels.find_leaves(cart.data.bins, draft.paths(kernels))[0, :]
+    _, bins, by_column, _ = cart.data
+    leaves = kernels.find_leaves(bins, draft.paths(kernels), by_column)[0, :]
     if cart.plan.class_counts:
         guesses = xp.take(xp.argmax(draft.values, axis=1), leaves)
         return xp.astype(guesses != targets, xp.float64)

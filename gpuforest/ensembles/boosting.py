@@ -15,7 +15,7 @@ from gpuforest.data.binning import Binned
 from gpuforest.ensembles.line_search import newton_steps, robust_steps
 from gpuforest.ensembles.losses import Loss, Rows
 from gpuforest.ensembles.sampling import row_key
-from gpuforest.formulas.elementary import TINY
+from gpuforest.formulas.elementary import TINY, clip
 from gpuforest.formulas.layout import CHILD
 from gpuforest.formulas.primitives import Value, where
 from gpuforest.formulas.random import bits_for, shuffled
@@ -28,6 +28,9 @@ from gpuforest.tree.sums import Quantiles, whole_weights
 from gpuforest.tree.trees import Trees, join
 
 _DRAFT_NODES = 1 << 20  # Drafts are assembled, and freed, whenever they hold this many.
+# Where a class is rare the curvature nearly vanishes, and Newton's step would overshoot
+# on a logarithmic scale by so much that later rounds diverge.
+_LONGEST_STEP = 4.0
 _NO_TREES = Trees(
     np.zeros(1, np.int64),
     np.empty((0, 2), np.int32),
@@ -59,6 +62,10 @@ def _draw_subsample(
 ) -> None:
     place = shuffled(row_key(seed, first_tree[0]), rank, active.shape[0] + 0, bits)
     in_bag[active[rank]] = where(place < size, weights[active[rank]], 0.0)
+
+
+def _limit_step(node: Value, values: Value) -> None:
+    values[node, 0] = clip(values[node, 0], -_LONGEST_STEP, _LONGEST_STEP)
 
 
 class Booster:
@@ -136,16 +143,18 @@ class Booster:
             curvatures = kernels.xp.asarray(statistics[:, :, 0], copy=True)
             statistics[:, :, 0] = rows.weights
         draft = grower.grow(self._rate)
-        paths = draft.paths(kernels)
+        paths, (_, bins, by_column, _) = draft.paths(kernels), self._data
         if self._is_refitted or not is_newton:
-            leaves = kernels.find_leaves(self._data.bins, paths)
+            leaves = kernels.find_leaves(bins, paths, by_column)
             if not is_newton:
                 measure_impurity(grower, draft, leaves)
                 if prune(grower, draft):
-                    leaves = kernels.find_leaves(self._data.bins, paths)
+                    leaves = kernels.find_leaves(bins, paths, by_column)
             if self._is_refitted:
                 self._refit(draft, leaves, curvatures)
-        kernels.add_leaf_values(self._data.bins, paths, draft.values, rows.raw)
+        if self._loss.link != "identity":
+            kernels.each(_limit_step, draft.values.shape[0], draft.values)
+        kernels.add_leaf_values(bins, paths, draft.values, rows.raw, by_column)
         self._drafts.append(draft)
         return self._measure() if self._tracks_losses else None
 

@@ -79,7 +79,8 @@ def out_of_bag(
     resident, bags = model.resident(kernels), bags.on(kernels)
     bins = model.bins(kernels, table)
     targets = kernels.asarray(xp.astype(targets, xp.float64))
-    widths = class_counts or (1,) * targets.shape[1]
+    n_outputs = targets.shape[1]
+    widths = class_counts or (model.trees.values.shape[1] // n_outputs,) * n_outputs
     bounds = np.cumsum((0, *widths)).tolist()
     totals, tallies = kernels.zeros((rows, bounds[-1])), kernels.zeros(targets.shape)
     size = max(1, min(kernels.batch_rows, kernels.free_bytes() // 64) // rows)

@@ -144,15 +144,25 @@ class Kernels(ABC):
         shape = (block.shape[0], sources.shape[0])
         self.each(routines.assign_bin, shape, block, sources, edges, bins)
 
-    def find_leaves(self, bins: Array, paths: Paths) -> Array:
-        """Give each row's leaf, counted from the tree's root: (trees, rows) int32."""
+    def find_leaves(
+        self, bins: Array, paths: Paths, by_column: Array | None = None
+    ) -> Array:
+        """Give each row's leaf, counted from the tree's root: (trees, rows) int32.
+
+        `by_column` is the same bins transposed, for a set that would otherwise do so.
+        """
         shape = (paths.roots.shape[0], bins.shape[0])
         leaves = self.empty(shape, self.xp.int32)
         self.each(routines.store_leaf, shape, bins, *paths, leaves)
         return leaves
 
     def add_leaf_values(
-        self, bins: Array, paths: Paths, values: Array, totals: Array
+        self,
+        bins: Array,
+        paths: Paths,
+        values: Array,
+        totals: Array,
+        by_column: Array | None = None,
     ) -> None:
         """Add each row's leaf values to `totals`, tree after tree.
 

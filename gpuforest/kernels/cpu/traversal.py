@@ -25,6 +25,7 @@ from gpuforest.kernels.cpu.views import stack_bytes, stack_integers, stack_reals
 BLOCK_ROWS = 256
 _ROW_BITS = 8
 _STATES = 256
+_QUEUE_LENGTH = 2 * _STATES
 # A move takes the rows of one state, and of a run of bins, to another state.
 _COLUMN, _FIRST_BIN, _MORE_BINS, _FROM, _TO, _MOVE_FIELDS = range(6)
 _MOVE_WORDS = 768 * _MOVE_FIELDS
@@ -54,7 +55,7 @@ def _write_move(move: Any, column: int, first: int, more: int, old: int, new: in
 
 def _lay_out_top(paths: Any, tree: int, moves: Any, nodes: Any) -> _Top:
     """Take splits breadth first. A left child keeps its parent's state."""
-    queue = stack_integers(2 * _STATES)
+    queue = stack_integers(_QUEUE_LENGTH)
     nodes[0], queue[0] = paths.roots[tree], 0
     states, words, head = 1, 0, 0
     while head < 2 * states - 1:

@@ -222,7 +222,12 @@ class CudaKernels(Kernels):
         )
 
     def add_leaf_values(
-        self, bins: Array, paths: Paths, values: Array, totals: Array
+        self,
+        bins: Array,
+        paths: Paths,
+        values: Array,
+        totals: Array,
+        by_column: Array | None = None,
     ) -> None:
         if paths.sets.shape[0]:
             return super().add_leaf_values(bins, paths, values, totals)
