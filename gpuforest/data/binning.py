@@ -49,7 +49,7 @@ class Binning:
         return np.count_nonzero(self.edges < np.inf, axis=1) + 2
 
     def including(self, other: "Binning") -> tuple["Binning", int]:
-        """Give a binning with this one's columns and the other's, and where those are."""
+        """Give a binning with the columns of both, and where the other's begin."""
         mine = (self.sources, self.is_category, self.edges)
         theirs = (other.sources, other.is_category, other.edges)
         pairs = list(zip(mine, theirs, strict=True))

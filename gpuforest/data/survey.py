@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuforest.arrays import Array, to_host
 from gpuforest.data.cuts import GREATEST, HALF_RANGE, LEAST, Cuts, find_cuts
-from gpuforest.data.table import Table
+from gpuforest.data.table import Table, take_rows
 from gpuforest.formulas import random
 from gpuforest.formulas.fixed_point import scale_for, whole_weight
 from gpuforest.formulas.primitives import Value, anywhere, real, where
@@ -108,9 +108,9 @@ def survey(
     """Cut the table's numeric `features`. Rows of weight zero play no part."""
     xp = kernels.xp
     rows, is_complete = _sample_rows(kernels, table, weights)
-    sample = xp.permute_dims(kernels.asarray(table.take(rows)), (1, 0))
+    sample = table.take(rows).T  # It stays where the table is.
     if len(features) < table.n_features:
-        sample = xp.take(sample, kernels.asarray(features), axis=0)
+        sample = take_rows(sample, features)
     masses = None
     if weights is not None:
         masses = xp.take(weights, kernels.asarray(rows))
@@ -133,7 +133,7 @@ def survey(
         distinct = np.unique(group)
         picks = np.linspace(0, len(distinct) - 1, min(len(distinct), len(stray_row)))
         stray_row[: len(picks)] = distinct[picks.round().astype(int)]
-    sample = xp.astype(xp.take(sample, kernels.asarray(mended), axis=0), xp.float64)
+    sample = xp.astype(kernels.asarray(take_rows(sample, mended)), xp.float64)
     sample = xp.concat([sample, kernels.asarray(strays)], axis=1)
     if masses is not None:
         masses = xp.concat([masses, kernels.zeros(strays.shape[1]) + xp.min(masses)])

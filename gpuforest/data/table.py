@@ -56,7 +56,7 @@ class FloatTable(_Blocks):
         return self.origin[rows, :]
 
     def take(self, rows: Array) -> Array:
-        return _take_rows(self.origin, rows)
+        return take_rows(self.origin, rows)
 
 
 class MatrixTable(_Blocks):
@@ -71,7 +71,7 @@ class MatrixTable(_Blocks):
         return self._encode(self._matrix[rows, :])
 
     def take(self, rows: Array) -> Array:
-        return self._encode(_take_rows(self._matrix, rows))
+        return self._encode(take_rows(self._matrix, rows))
 
     def _encode(self, part: Array) -> Array:
         xp = namespace_of(part)
@@ -117,7 +117,7 @@ class ColumnTable(_Blocks):
         return columns.T
 
 
-def _take_rows(array: Array, rows: Array) -> Array:
+def take_rows(array: Array, rows: Array) -> Array:
     if is_host(array):
         return array[rows]  # NumPy's take would first copy a column-major array whole
     return namespace_of(array).take(array, move_like(rows, array), axis=0)

@@ -70,6 +70,7 @@ def grow_forest(
                 tree_weights *= weights
         grower = Grower(own, cart.data, cart.plan, len(batch), batch.start, cart.labels)
         draft = cart.grow(grower, tree_weights, counts)
+        grower.close()
         del grower  # Its arrays make room for the finished trees.
         return assemble(own, [draft]).moved(to_host)
 
@@ -85,7 +86,7 @@ def grow_forest(
 def votes(
     model: Model, class_counts: tuple[int, ...], strengths: Array = None
 ) -> Model:
-    """Give the model whose leaves cast one vote per output, times the tree's strength."""
+    """Give the model whose leaves cast a vote per output, of the tree's strength."""
     values, first = model.trees.values, 0
     ballots, nodes = np.zeros_like(values), np.arange(len(values))
     if strengths is not None:

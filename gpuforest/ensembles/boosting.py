@@ -12,7 +12,7 @@ import numpy as np
 
 from gpuforest.arrays import Array, to_host
 from gpuforest.data.binning import Binned
-from gpuforest.ensembles.line_search import newton_steps, robust_steps
+from gpuforest.ensembles.line_search import huber_threshold, newton_steps, robust_steps
 from gpuforest.ensembles.losses import Loss, Rows
 from gpuforest.ensembles.sampling import row_key
 from gpuforest.formulas.elementary import TINY, clip
@@ -24,7 +24,6 @@ from gpuforest.tree.draft import Draft, assemble
 from gpuforest.tree.finishing import enforce_monotonic, measure_impurity, prune
 from gpuforest.tree.grower import Grower
 from gpuforest.tree.plan import Plan
-from gpuforest.tree.sums import Quantiles, whole_weights
 from gpuforest.tree.trees import Trees, join
 
 _DRAFT_NODES = 1 << 20  # Drafts are assembled, and freed, whenever they hold this many.
@@ -129,9 +128,7 @@ class Booster:
             size = (self._bag_size, bits_for(count))
             kernels.each(_draw_subsample, count, *source, *size, *arrays)
         if self._loss.line_search == "huber":
-            sizes = kernels.xp.abs(rows.targets - rows.raw[:, 0])
-            quantiles = Quantiles(kernels, sizes, whole_weights(kernels, rows.weights))
-            rows.shape[...] = quantiles.overall(self._loss.quantile)
+            rows.shape[...] = huber_threshold(kernels, rows, self._loss.quantile)
 
     def _run_round(self) -> Array | None:
         kernels, grower, rows = self._kernels, self._grower, self._rows

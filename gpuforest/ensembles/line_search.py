@@ -1,12 +1,12 @@
 """Leaf values that minimise the loss itself, after a tree is grown on its slopes."""
 
 from gpuforest.arrays import Array
-from gpuforest.ensembles.losses import Loss
+from gpuforest.ensembles.losses import Loss, Rows
 from gpuforest.formulas.elementary import TINY
 from gpuforest.formulas.layout import TREE
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.draft import NODE_WEIGHT, Draft
-from gpuforest.tree.sums import Quantiles, leaf_sums
+from gpuforest.tree.sums import Quantiles, exact_sum, leaf_sums, whole_weights
 
 
 def newton_steps(
@@ -21,27 +21,37 @@ def newton_steps(
     return steps * ((classes - 1) / classes) if classes > 1 else steps
 
 
+def huber_threshold(kernels: Kernels, rows: Rows, share: float) -> Array:
+    """Give a quantile of the residuals' sizes, or their mean where that is zero."""
+    sizes = kernels.xp.abs(rows.targets - rows.raw[:, 0])
+    weights = whole_weights(kernels, rows.weights)
+    quantile = Quantiles(kernels, sizes, weights).overall(share)
+    mean = exact_sum(kernels, sizes * weights) / kernels.xp.sum(weights)
+    return kernels.xp.where(quantile > 0.0, quantile, mean)
+
+
 def robust_steps(
     kernels: Kernels,
     loss: Loss,
     draft: Draft,
     leaves: Array,
     residuals: Array,
-    whole_weights: Array,
+    weights: Array,
     delta: Array,
 ) -> Array:
-    """Give each leaf's quantile, or for Huber's loss one step from its median."""
+    """Give each leaf's quantile, or for Huber's loss one step from its median.
+
+    `weights` are whole numbers.
+    """
     xp, size = kernels.xp, draft.links.shape[0]
     share = loss.quantile if loss.line_search == "quantile" else 0.5
-    steps = Quantiles(kernels, residuals, whole_weights).by_group(
-        leaves[0, :], size, share
-    )
+    steps = Quantiles(kernels, residuals, weights).by_group(leaves[0, :], size, share)
     if loss.line_search == "huber":
         excess = residuals - xp.take(steps, leaves[0, :])
-        pulls = xp.minimum(xp.maximum(excess, -delta), delta) * whole_weights
+        pulls = xp.minimum(xp.maximum(excess, -delta), delta) * weights
         pull, weight = (
             leaf_sums(kernels, amounts[None, :], leaves, draft.links[:, TREE])
-            for amounts in (pulls, whole_weights)
+            for amounts in (pulls, weights)
         )
         steps = steps + pull / xp.maximum(weight, TINY)
     return steps

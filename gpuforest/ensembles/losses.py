@@ -205,10 +205,10 @@ class SoftmaxLoss(Loss):
 
 
 def named_loss(name: str, shape: float = 0.0, classes: int = 0) -> Loss:
-    """Give a built-in loss. `shape` is a quantile, Huber's quantile or Tweedie's power."""
+    """Give a built-in loss. `shape` is a quantile, Huber's too, or Tweedie's power."""
     if name == "log_loss" and classes > 2:
         return SoftmaxLoss(classes)
-    stem, options = {
+    kinds: dict[str, tuple[str, dict[str, Any]]] = {
         "squared_error": ("squared", {"has_curvature": False}),
         "absolute_error": ("absolute", {"line_search": "quantile"}),
         "quantile": ("quantile", {"line_search": "quantile", "quantile": shape}),
@@ -218,7 +218,8 @@ def named_loss(name: str, shape: float = 0.0, classes: int = 0) -> Loss:
         "tweedie": ("tweedie", {"link": "log"}),
         "log_loss": ("logistic", {"link": "logit"}),
         "exponential": ("exponential", {"link": "half_logit"}),
-    }[name]
+    }
+    stem, options = kinds[name]
     value, slope = (getattr(formulas, f"{stem}_{part}") for part in ("value", "slope"))
     return FormulaLoss(value, slope, shape=float(shape), **options)
 
@@ -243,7 +244,7 @@ def _store_probabilities(row: Value, raw: Value, results: Value) -> None:
 
 
 def inverse_link(kernels: Kernels, link: Link, raw: Array) -> Array:
-    """Turn (rows, outputs) raw predictions into means, or all classes' probabilities."""
+    """Turn (rows, outputs) raw predictions into means, or class probabilities."""
     if link == "identity":
         return raw
     rows = raw.shape[0]

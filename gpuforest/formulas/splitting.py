@@ -121,7 +121,7 @@ def constrained_gain(
 def departs(
     value: Value, weight: Value, total: Value, node_weight: Value, count: Value
 ) -> Value:
-    """Tell whether a row's target differs from its node's mean by more than rounding."""
+    """Tell if a row's target differs from its node's mean by more than rounding."""
     mean = total / node_weight
     rounding = (1.0 + magnitude(mean)) * (1.0 + weight * count / node_weight)
     return magnitude(value - weight * mean) > rounding

@@ -1,4 +1,4 @@
-"""Best-first order by a binary heap, one tree at a time, for the compiled kernel sets."""
+"""Best-first order by a binary heap, one tree at a time, for the compiled kernels."""
 
 from gpuforest.formulas.layout import CHILD, GAIN
 from gpuforest.formulas.primitives import Value, integer

@@ -23,7 +23,7 @@ def is_plain_function(value: Any) -> bool:
 
 
 def reachable(function: Any) -> list[Any]:
-    """Give a function and all the plain ones that it calls, short of the primitives'."""
+    """Give a function and the plain ones that it calls, short of the primitives'."""
     found = [function]
     for caller in found:
         if caller.__module__ != primitives.__name__:

@@ -28,7 +28,7 @@ class Step(NamedTuple):
     """The newest nodes: the roots, or pairs of siblings."""
 
     first: int
-    count: int
+    size: int
     # Nodes with this slot or a later one need a histogram built. Their siblings hold
     # their parent's, to subtract it from. -1 if the step stores no histograms.
     first_slot: int

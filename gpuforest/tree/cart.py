@@ -117,7 +117,9 @@ class Cart:
         # Outputs share one scale while growing, which may be coarse for a small one.
         unrounded = xp.asarray(statistics, copy=True) if self.plan.outputs > 1 else None
         draft = grower.grow()
-        leaves = kernels.find_leaves(self.data.bins, draft.paths(kernels), self.data.by_column)
+        leaves = kernels.find_leaves(
+            self.data.bins, draft.paths(kernels), self.data.by_column
+        )
         measure_impurity(grower, draft, leaves)
         if unrounded is not None:
             weights = xp.maximum(draft.measures[:, NODE_WEIGHT], TINY)

@@ -29,12 +29,12 @@ from gpuforest.tree.sums import leaf_sums
 
 def _upwards(grower: Grower, routine: Routine, *arguments: Any) -> None:
     for step in reversed(grower.steps):
-        grower.kernels.each(routine, step.count, step.first, *arguments)
+        grower.kernels.each(routine, step.size, step.first, *arguments)
 
 
 def _downwards(grower: Grower, routine: Routine, *arguments: Any) -> None:
     for step in grower.steps:
-        grower.kernels.each(routine, step.count, step.first, *arguments)
+        grower.kernels.each(routine, step.size, step.first, *arguments)
 
 
 def _children(node: Value, links: Value) -> tuple[Value, Value, Value]:

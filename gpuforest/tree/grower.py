@@ -109,9 +109,13 @@ class Grower:
             histograms=histograms,
         )
 
+    def close(self) -> None:
+        """Drop the recorded steps. They refer to the grower, and so keep it alive."""
+        self._stages.clear()
+
     @property
     def n_nodes(self) -> int:
-        return self.steps[-1].first + self.steps[-1].count
+        return self.steps[-1].first + self.steps[-1].size
 
     def grow(self, shrinkage: float = 1.0, refresh: Refresh | None = None) -> Draft:
         """Grow a batch. `refresh` may rewrite each step's value statistics and sums."""
@@ -128,8 +132,9 @@ class Grower:
                 parents = self._those_with_splits(step, parents)
                 if parents.shape[0] == 0:
                     break
-            elif self._ranking is not None and len(self.steps) >= blind_steps:
-                if to_host(parents).max() < 0:
+            elif self._ranking is not None:
+                is_due = len(self.steps) >= blind_steps
+                if is_due and to_host(parents).max() < 0:
                     break
         if self._ranking is not None:
             arrays = (self._ranking, self.space.nodes)
@@ -167,7 +172,7 @@ class Grower:
     def _those_with_splits(self, step: Step, candidates: Array) -> Array:
         if self._ranking is not None:
             return candidates[candidates >= 0]
-        gains = self.space.scores[step.first : step.first + step.count, GAIN]
+        gains = self.space.scores[step.first : step.first + step.size, GAIN]
         return self.kernels.xp.nonzero(gains >= 0.0)[0] + step.first
 
     def _advance(
@@ -190,7 +195,7 @@ class Grower:
             return
         kernels.find_splits(space, step)
         arrays = (space.centres, space.units, space.nodes, space.scores, space.sums)
-        kernels.each(nodes.settle_split, step.count, step.first, *arrays)
+        kernels.each(nodes.settle_split, step.size, step.first, *arrays)
         if self._ranking is not None:
             kernels.rank_splits(space, self._ranking)
             width = candidates.shape[0] // self.trees

@@ -37,7 +37,7 @@ class Medians:
 
     def refresh(self, step: Step) -> None:
         kernels, space = self._grower.kernels, self._grower.space
-        xp, shape, size = kernels.xp, self._homes.shape, step.first + step.count
+        xp, shape, size = kernels.xp, self._homes.shape, step.first + step.size
         weights = space.statistics[:, :, 0]
         columns = [self._targets[:, output] for output in range(self._targets.shape[1])]
         if step.first == 0:

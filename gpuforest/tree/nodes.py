@@ -175,7 +175,7 @@ def settle_split(
     scores: Value,
     sums: Value,
 ) -> None:
-    """Drop a found split that gains too little; move a threshold to its gap's middle."""
+    """Drop a split that gains too little; move a threshold to its gap's middle."""
     node = first + index
     tree = nodes[node, TREE]
     cost = penalty_cost(sums[node, VALUES], sums[node, WEIGHT], units[tree, PENALTY])

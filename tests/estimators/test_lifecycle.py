@@ -2,7 +2,6 @@
 
 import pickle
 import re
-import signal
 import subprocess
 import sys
 import textwrap
@@ -39,7 +38,7 @@ def test_ctrl_c_leaves_the_estimator_as_it_was(name, is_fitted, monkeypatch):
 
     def grow_and_interrupt(*arguments, **options):
         grow(*arguments, **options)
-        signal.raise_signal(signal.SIGINT)
+        raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Grower, "grow", grow_and_interrupt)

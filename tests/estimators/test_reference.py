@@ -23,7 +23,9 @@ def test_the_reference_names_every_parameter_method_and_attribute(name):
 
 def test_every_excused_test_has_a_listed_difference():
     page = (ROOT / "docs/differences.md").read_text("utf-8").lower()
-    causes = tomllib.loads((ROOT / "scripts/sklearn_differences.toml").read_text("utf-8"))
+    causes = tomllib.loads(
+        (ROOT / "scripts/sklearn_differences.toml").read_text("utf-8")
+    )
     assert [cause for cause in causes if f"\n| {cause} |" not in page] == []
 
 

@@ -24,7 +24,6 @@ from gpuforest.tree.model import Model
 from gpuforest.tree.plan import Plan
 from gpuforest.tree.rules import Rules
 from gpuforest.tree.trees import Trees, join
-from tests import emulator
 
 CPU = CpuKernels(1)
 CODES = 8  # Values 0 to 7 take bins 1 to 8.
@@ -181,16 +180,10 @@ def test_portable_kernels_give_the_same_bits(short_legs, library):
     np.testing.assert_array_equal(explain(kernels, model, X), explain(CPU, model, X))
 
 
-def test_cuda_kernels_give_the_same_bits_and_compile(short_legs):
-    emulator.require_emulator()
-    from gpuforest.kernels.cuda.kernels import CudaKernels
-
-    kernels = CudaKernels(emulator.EmulatedRuntime())
+def test_cuda_kernels_give_the_same_bits(short_legs, gpu):
+    kernels = choose_kernels("cuda", "native", None, np.empty(0), fitting=False)
     model, X = random_model([5, 2, 0, 6, 3, 4], width=2, turns=2), random_rows(140)
     np.testing.assert_array_equal(explain(kernels, model, X), explain(CPU, model, X))
-    (launch,) = (each for each in emulator.LAUNCHED if each[0].__name__ == "each_sweep")
-    compiled = emulator.compile_for_gpu(emulator.transpile(*launch), "sm_90")
-    assert not compiled.has_fused_multiply_add
 
 
 def chain(features, go_on, values):

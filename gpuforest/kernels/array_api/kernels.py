@@ -119,7 +119,7 @@ class PortableKernels(Kernels):
     @_quietly
     def find_splits(self, space: Workspace, step: Step) -> None:
         xp, search = self.xp, space.search
-        is_open = space.nodes[step.first : step.first + step.count, OPEN] == 1
+        is_open = space.nodes[step.first : step.first + step.size, OPEN] == 1
         chosen = xp.nonzero(is_open)[0] + step.first
         if search.stop_at_constant and chosen.shape[0]:
             chosen = self._varying(space, chosen)

@@ -82,8 +82,12 @@ def _category_ranks(space: Workspace, cells: _Cells, channel: int) -> Array:
         return splitting.random_category_rank(key, cells.column, cells.code)
     return splitting.category_rank(
         cells.code,
-        *(cells.sums[:, field] for field in (COUNT, WEIGHT, channel)),
-        *(totals[cells.node, field] for field in (COUNT, WEIGHT, channel)),
+        cells.sums[:, COUNT],
+        cells.sums[:, WEIGHT],
+        cells.sums[:, channel],
+        totals[cells.node, COUNT],
+        totals[cells.node, WEIGHT],
+        totals[cells.node, channel],
         search.smoothing,
         search.support,
     )

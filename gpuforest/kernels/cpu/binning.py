@@ -18,7 +18,10 @@ def assign_bins(item: int, worker: int, arguments: Any) -> None:
     first, stop = item * CHUNK_ROWS, min((item + 1) * CHUNK_ROWS, bins.shape[0])
     run_ends = stack_reals(_FAN)
     for column in range(sources.shape[0]):
-        values, own = tail(block, sources[column] * feature_stride), tail(edges, (column, 0))
+        values, own = (
+            tail(block, sources[column] * feature_stride),
+            tail(edges, (column, 0)),
+        )
         for run in range(_FAN):
             run_ends[run] = own[run * _FAN + _FAN - 1]
         coarse = load(run_ends, 0, _FAN)

@@ -1,5 +1,6 @@
 """Compile plain Python functions with Numba, and keep the result on disk."""
 
+import contextlib
 import functools
 import hashlib
 import sys
@@ -61,9 +62,8 @@ def compile_kernel(function: Any, name: str, *callees: Function) -> Function:
     function = bind(function)
     function.__qualname__ = f"{name.lstrip('_')}_{_fingerprint(functions)}"
     kernel = numba.njit(nogil=True, **_OPTIONS)(function)
-    try:
+    # It fails if neither the package's folder nor the user's cache can be written.
+    with contextlib.suppress(RuntimeError):
         kernel.enable_caching()
-    except RuntimeError:
-        pass  # Neither the package's folder nor the user's cache can be written.
     compiled: Function = kernel
     return compiled

@@ -1,4 +1,4 @@
-"""Machine operations that Numba lacks, as portable LLVM. Their arrays are flat views."""
+"""Machine operations that Numba lacks, as portable LLVM. Arrays are flat views."""
 
 from collections.abc import Callable
 from typing import Any

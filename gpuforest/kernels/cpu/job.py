@@ -27,11 +27,13 @@ LOCK, BEST_DRAW, FINISHED_PARTS = range(3)
 class Packing(NamedTuple):
     """Neighbouring columns of few bins, as the digits of one byte.
 
-    One add then serves a row's bins in all of them. The first column is the highest digit.
+    One add then serves a row's bins in all of them. The first is the highest digit.
     """
 
     codes: Array  # (rows, packs) uint8, or the plain bins if packing gains too little
-    layout: Array  # (columns + 1, 3) int64. FIRST_COLUMN goes by pack, the rest by column.
+    layout: (
+        Array  # (columns + 1, 3) int64. FIRST_COLUMN goes by pack, the rest by column.
+    )
     packs: int
 
 
@@ -53,19 +55,19 @@ class Job(NamedTuple):
     sets: Array
     histograms: Array  # (slots, columns, 3, bins): sums up to and including each bin
     packing: Packing
+    tickets: Array  # (nodes of the step, 2 + tiles), or empty
     cells: Array  # (workers, ...) histograms, which are all zero between uses
     amounts: Array  # (workers, BLOCK_ROWS * QUAD)
     lefts: Array  # (workers, 2, channels, PLANE) left sums, and another order of them
     channels: Array  # (workers, 2, ...) a node's totals, and its best left sums
     integers: Array  # (workers, ...)
-    tickets: Array  # (nodes of the step, 2 + tiles), or empty
 
 
 class Division(NamedTuple):
     """How a step is cut into items."""
 
     first: int
-    count: int
+    size: int
     first_slot: int  # -1 unless the items fill stored histograms.
     run: int  # Nodes in an item.
     tiles: int  # Items that share a node's columns, or else its draws.

@@ -219,7 +219,7 @@ class CpuKernels(Kernels):
         tickets = _NO_INTEGERS
         if division.tiles * division.parts > 1:
             tickets = self.zeros(
-                (division.count, job.FINISHED_PARTS + division.tiles), np.int64
+                (division.size, job.FINISHED_PARTS + division.tiles), np.int64
             )
         work = Job(
             space.search,
@@ -239,10 +239,10 @@ class CpuKernels(Kernels):
             space.sets,
             space.histograms,
             self._packed[1],
-            *self._search_scratch(space),
             tickets,
+            *self._search_scratch(space),
         )
-        items = -(-division.count // division.run) * division.tiles * division.parts
+        items = -(-division.size // division.run) * division.tiles * division.parts
         self._run(search.search_item, items, work, division)
 
     def find_splits(self, space: Workspace, step: Step) -> None:

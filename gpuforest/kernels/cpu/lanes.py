@@ -80,7 +80,9 @@ def _define_operator(function: Any, instruction: str) -> None:
         if is_float:
             compare = builder.fcmp_ordered
         else:
-            compare = builder.icmp_signed if lanes.dtype.signed else builder.icmp_unsigned
+            compare = (
+                builder.icmp_signed if lanes.dtype.signed else builder.icmp_unsigned
+            )
         return compare(instruction, *operands)
 
     for pair in ((Lanes, Lanes), (Lanes, types.Any), (types.Any, Lanes)):
@@ -88,9 +90,19 @@ def _define_operator(function: Any, instruction: str) -> None:
 
 
 for _name, _instruction in {
-    **{"add": "add", "iadd": "add", "sub": "sub", "mul": "mul", "truediv": "div"},
-    **{"and_": "and_", "or_": "or_"},
-    **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="},
+    "add": "add",
+    "iadd": "add",
+    "sub": "sub",
+    "mul": "mul",
+    "truediv": "div",
+    "and_": "and_",
+    "or_": "or_",
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+    "eq": "==",
+    "ne": "!=",
 }.items():
     _define_operator(getattr(operator, _name), _instruction)
 
@@ -172,7 +184,7 @@ def first_lane(typing_context: Any, lanes: Any) -> Any:
 
 
 def _shuffler(picks: Callable[[int], Iterable[int]]) -> Any:
-    """Make a function of two vectors that takes `picks(count)` from both, end to end."""
+    """Make a function of two vectors that takes `picks(count)` from the two joined."""
 
     @intrinsic
     def shuffle(typing_context: Any, first: Any, second: Any) -> Any:

@@ -18,7 +18,12 @@ from gpuforest.formulas.layout import (
     WEIGHT_SCALE,
 )
 from gpuforest.formulas.primitives import integer, real, where
-from gpuforest.formulas.routing import CATEGORY_SPLIT, COLUMN_SHIFT, goes_right, threshold_goes_right
+from gpuforest.formulas.routing import (
+    CATEGORY_SPLIT,
+    COLUMN_SHIFT,
+    goes_right,
+    threshold_goes_right,
+)
 from gpuforest.kernels.cpu.instructions import atomic_add, lock, unlock
 from gpuforest.kernels.cpu.views import tail
 

@@ -179,7 +179,10 @@ def _order_categories(
     """Lay out the occupied categories by channel `by`, and give their number."""
     search, worker = job.search, target.worker
     keys = tail(job.integers, (worker, SORT_KEYS))
-    order, totals = tail(job.integers, (worker, ORDER)), tail(job.channels, (worker, 0, 0))
+    order, totals = (
+        tail(job.integers, (worker, ORDER)),
+        tail(job.channels, (worker, 0, 0)),
+    )
     size = 0
     for position in range(planes.size):
         keys[size] = position
@@ -247,7 +250,9 @@ def _cut_at_random(
     return cut, last
 
 
-def _keep_two(target: Target, planes: Planes, missing: float, last: int, out: Any) -> None:
+def _keep_two(
+    target: Target, planes: Planes, missing: float, last: int, out: Any
+) -> None:
     """Lay out just the missing values' split, and the one at position `last`."""
     store(out, 0, reals(0.0, WIDTH))
     for channel in range(target.used):
@@ -264,7 +269,10 @@ def scan_column(
     `bins` gives the bin of each position that adds rows.
     """
     search, worker = job.search, target.worker
-    out, best_left = tail(job.lefts, (worker, 1, 0, 0)), tail(job.channels, (worker, 1, 0))
+    out, best_left = (
+        tail(job.lefts, (worker, 1, 0, 0)),
+        tail(job.channels, (worker, 1, 0)),
+    )
     is_category = job.columns[column, IS_CATEGORY] == 1
     missing = planes.sums[0] if bins[0] == MISSING_BIN else 0.0
     split = next_bin = cut = last = 0

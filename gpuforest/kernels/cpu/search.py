@@ -15,7 +15,6 @@ from gpuforest.formulas.layout import (
     SLOT,
     SPLIT,
     TREE,
-    VALUES,
     WEIGHT,
 )
 from gpuforest.formulas.routing import CATEGORY_SPLIT
@@ -115,7 +114,9 @@ def _has_copies(job: Job, column: int, count: int, used: int) -> bool:
     return bins <= COPY_CELLS and count > max(RANKED_ROWS, 2 * bins * used)
 
 
-def _add_batch(job: Job, target: Target, first: int, stop: int, is_gathered: bool) -> None:
+def _add_batch(
+    job: Job, target: Target, first: int, stop: int, is_gathered: bool
+) -> None:
     """Fill the cells of a run of draws, gathering each block of rows just once."""
     node, worker, used = target.node, target.worker, target.used
     tree, (rows, count) = job.nodes[node, TREE], rows_of(job, node)
@@ -127,7 +128,9 @@ def _add_batch(job: Job, target: Target, first: int, stop: int, is_gathered: boo
             column = drawn_column(node, draw, job.nodes, job.orders, job.columns)
             if column >= 0:
                 codes, stride = _bins_of(job, column, count)
-                cells = tail(job.cells, (worker, (draw - first) * PLANE * max(used, QUAD)))
+                cells = tail(
+                    job.cells, (worker, (draw - first) * PLANE * max(used, QUAD))
+                )
                 copies = _has_copies(job, column, count, used)
                 add_by_bin(
                     job, worker, tree, block, size, used, codes, stride, copies, cells
@@ -165,12 +168,18 @@ def _search_node(
         column = drawn_column(node, draw, job.nodes, job.orders, job.columns)
         if column < columns[0] or column >= columns[1]:
             continue
-        size, bins = job.columns[column, COLUMN_BINS], tail(job.integers, (worker, OWN_BINS))
+        size, bins = (
+            job.columns[column, COLUMN_BINS],
+            tail(job.integers, (worker, OWN_BINS)),
+        )
         if is_stored:
             lefts = tail(job.histograms, (job.nodes[node, SLOT], column, 0, 0))
             planes = Planes(lefts, job.histograms.shape[3], size)
         else:
-            lefts, cells = tail(job.lefts, (worker, 0, 0, 0)), tail(job.cells, (worker, 0))
+            lefts, cells = (
+                tail(job.lefts, (worker, 0, 0, 0)),
+                tail(job.cells, (worker, 0)),
+            )
             if count < size and count <= RANKED_ROWS:
                 codes, stride = _bins_of(job, column, count)
                 add_by_rank(job, worker, tree, rows, count, used, codes, stride, cells)
@@ -178,7 +187,9 @@ def _search_node(
             else:
                 if draw >= batch_stop:
                     batch_start = draw
-                    batch_stop = max(min(draw + batch, draws[1], search.draws), draw + 1)
+                    batch_stop = max(
+                        min(draw + batch, draws[1], search.draws), draw + 1
+                    )
                     _add_batch(job, target, draw, batch_stop, is_gathered)
                 cells = tail(cells, (draw - batch_start) * PLANE * max(used, QUAD))
                 if _has_copies(job, column, count, used):
@@ -207,7 +218,7 @@ def search_item(item: int, worker: int, arguments: Any) -> None:
             draws = columns
         if not store_histograms(job, worker, division, first, tile, part, packs):
             return
-    for index in range(first, min(first + division.run, division.count)):
+    for index in range(first, min(first + division.run, division.size)):
         node = division.first + index
         if not job.nodes[node, OPEN] or (
             division.first_draw and job.scores[node, GAIN] >= 0.0

@@ -172,8 +172,9 @@ class Team:
         with self._in_use:
             for index, helper in enumerate(self._helpers):
                 if helper is None or helper.done():
-                    work = (_serve_compiled(), self._mailbox, index + 1)
-                    self._helpers[index] = self._executor.submit(*work)
+                    self._helpers[index] = self._executor.submit(
+                        _serve_compiled(), self._mailbox, index + 1
+                    )
             kernel(self._mailbox, items, arguments)
 
 

@@ -47,7 +47,9 @@ def _set_row(paths: Any, node: int) -> int:
     return row
 
 
-def _write_move(move: Any, column: int, first: int, more: int, old: int, new: int) -> None:
+def _write_move(
+    move: Any, column: int, first: int, more: int, old: int, new: int
+) -> None:
     move[_COLUMN], move[_FIRST_BIN] = column, (first & BIN_MASK) * _FOUR_TIMES
     move[_MORE_BINS] = more * _FOUR_TIMES
     move[_FROM], move[_TO] = old * _FOUR_TIMES, new * _FOUR_TIMES
@@ -75,7 +77,9 @@ def _lay_out_top(paths: Any, tree: int, moves: Any, nodes: Any) -> _Top:
                         continue
                     if code > first:
                         more = code - first - 1
-                        _write_move(tail(moves, words), column, first, more, state, states)
+                        _write_move(
+                            tail(moves, words), column, first, more, state, states
+                        )
                         words += _MOVE_FIELDS
                     first = code + 1
             else:
@@ -121,7 +125,9 @@ def _walk(paths: Any, codes: Any, row_bytes: int, count: int, leaves: Any) -> No
             child, split = links[node * fields + CHILD], links[node * fields + SPLIT]
             code = codes[row * row_bytes + (split >> COLUMN_SHIFT)]
             if has_sets:
-                step = child + goes_right(split, code, paths.sets, _set_row(paths, node))
+                step = child + goes_right(
+                    split, code, paths.sets, _set_row(paths, node)
+                )
             else:
                 step = child + threshold_goes_right(split, code)
             prefetch(links, (node + child) * fields)
@@ -133,7 +139,7 @@ def _walk(paths: Any, codes: Any, row_bytes: int, count: int, leaves: Any) -> No
 def _by_column(
     bins: Any, by_column: Any, scratch: Any, worker: int, first: int, stop: int
 ) -> tuple[Any, int]:
-    """Give a chunk's bins by column, with their stride, or 0 if it is not to be swept."""
+    """Give a chunk's bins by column, and their stride: 0 if it is not to be swept."""
     if by_column.shape[0] > 0:
         return tail(by_column, (0, first)), by_column.shape[1]
     codes, stride = tail(scratch, (worker, 0, 0)), scratch.shape[2]
@@ -188,7 +194,10 @@ def traverse(item: int, worker: int, arguments: Any) -> None:
                         own[row * outputs + channel] += values[leaves[row], channel]
             else:
                 for row in range(count):
-                    leaf, total = tail(values, (leaves[row], 0)), tail(own, row * outputs)
+                    leaf, total = (
+                        tail(values, (leaves[row], 0)),
+                        tail(own, row * outputs),
+                    )
                     for channel in range(0, width - 3, 4):
                         sums = load(total, channel, 4) + load(leaf, channel, 4)
                         store(total, channel, sums)

@@ -162,7 +162,9 @@ def _stack_allocator(dtype: Any) -> Any:
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             with builder.goto_entry_block():
-                pointer = builder.alloca(context.get_data_type(dtype), size.literal_value)
+                pointer = builder.alloca(
+                    context.get_data_type(dtype), size.literal_value
+                )
                 pointer.align = 64
             return _flat_view(context, builder, signature, pointer)
 

@@ -64,7 +64,7 @@ _UNOCCUPIED = 1 << 54  # A rank after any category's.
 
 
 def _sort_bins(rank: Value) -> tuple[Value, Value]:
-    """Give the bin at this thread's place by rank, and whether the next ranks higher."""
+    """Give the bin at this thread's place by rank, and if the next ranks higher."""
     keys = jit.shared_memory(np.int64, BINS)
     key = rank * BINS + thread_index()
     keys[thread_index()] = key

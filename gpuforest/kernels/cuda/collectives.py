@@ -1,4 +1,4 @@
-"""Scans and reductions that a whole warp, or a whole block of 256, must call together."""
+"""Scans and reductions that a whole warp, or block of 256, must call together."""
 
 import numpy as np
 from cupyx import jit
@@ -108,7 +108,7 @@ def stripe_byte(packed: Value, stripe: Value) -> Value:
 
 
 def running_totals(sizes: Value, ends: Value) -> None:
-    """A kernel of one block: a cumulative sum, far cheaper to launch than a library's."""
+    """A kernel of one block: a cumulative sum, cheaper to launch than a library's."""
     share = (sizes.size + BLOCK - 1) // BLOCK
     start = min(thread_index() * share, sizes.size)
     stop = min(start + share, sizes.size)

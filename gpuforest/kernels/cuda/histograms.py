@@ -47,7 +47,7 @@ def _read_wide(words: Value, cell: Value, gap: Value) -> Value:
 
 
 def built_node(index: Value, first: Value, first_slot: Value, nodes: Value) -> Value:
-    """Give root `index`, or the one of pair `index` whose histogram is made from rows."""
+    """Give root `index`, or the one of pair `index` whose histogram is built."""
     if first == 0:
         return index + 0
     left = first + 2 * index

@@ -24,13 +24,13 @@ def _blocks(items: int, per_block: int) -> int:
 
 
 class CudaKernels(Kernels):
-    block_cells = 1 << 26
     batch_rows = 1 << 27
     rounds_per_read = 8
 
     def __init__(self, runtime: "Runtime") -> None:
         self.runtime = runtime
         self.xp, self.device, self.name = runtime.xp, runtime.device, runtime.name
+        self.block_cells = min(1 << 26, runtime.free_bytes() // 32)
 
     def activate(self) -> AbstractContextManager[Any]:
         return self.runtime.activate()
@@ -182,9 +182,9 @@ class CudaKernels(Kernels):
             self.empty((count, search.draws)),
             self.empty((count, search.draws), xp.int64),
         )
-        arrays = (chosen, *notes, space.by_column, space.histograms)
+        inputs = (chosen, *notes, space.by_column, space.histograms)
         for is_recording, blocks in ((False, count * width), (True, count)):
-            arguments = (is_recording, first, first_slot, fewest_rows, *arrays, *shared)
+            arguments = (is_recording, first, first_slot, fewest_rows, *inputs, *shared)
             self.runtime.launch(
                 block_search_kernel(variant), blocks, BLOCK, arguments, tile_bytes
             )

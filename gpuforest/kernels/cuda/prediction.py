@@ -11,7 +11,7 @@ STAGED_ROW_BYTES = 128  # Rows up to this long are copied to shared memory.
 
 
 def assign_bins(block: Value, sources: Value, edges: Value, bin_words: Value) -> None:
-    """A thread bins eight columns of a row. A warp searches one column's edges at a time."""
+    """A thread bins eight columns of a row, so a warp searches the same edges."""
     chunk = integer(jit.blockIdx.x // np.uint32(bin_words.shape[1]))
     word = integer(jit.blockIdx.x) - chunk * bin_words.shape[1]
     row = chunk * BLOCK + thread_index()

@@ -257,7 +257,7 @@ def move_rows(
     tile_marks: Value,
     left_ends: Value,
 ) -> None:
-    """The first warps take the tiles of large parents; the rest, a small parent each."""
+    """The first warps take large parents' tiles; the rest, a small parent each."""
     tile = warp_in_grid()
     index = tile - owners.size
     if index >= parents.size or (index < 0 and tile >= tile_ends[tile_ends.size - 1]):

@@ -102,7 +102,7 @@ class Runtime:
         shared_bytes: int = 0,
     ) -> None:
         """Run a kernel on C-contiguous arrays and Python bools, ints and floats."""
-        key = tuple(
+        key: tuple[Any, ...] = tuple(
             [
                 kind
                 if (kind := type(value)) in _SCALARS

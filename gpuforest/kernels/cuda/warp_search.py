@@ -210,8 +210,8 @@ def warp_search_kernel(variant: Variant) -> Callable[..., None]:
                         same_weight = _sum_where(same, own_weight, count)
                         same_value = _sum_where(same, amount, count)
                         rank = category_rank(
-                            integer(code), real(_count_of(same)), same_weight, same_value,
-                            real(count), weight, total, smoothing, support,
+                            integer(code), real(_count_of(same)), same_weight,
+                            same_value, real(count), weight, total, smoothing, support,
                         )  # fmt: skip
                     limit = rank if is_category else integer(last_bin)
                     through = _mask_up_to(
