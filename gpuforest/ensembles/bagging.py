@@ -70,7 +70,6 @@ def grow_forest(
                 tree_weights *= weights
         grower = Grower(own, cart.data, cart.plan, len(batch), batch.start, cart.labels)
         draft = cart.grow(grower, tree_weights, counts)
-        grower.close()
         del grower  # Its arrays make room for the finished trees.
         return assemble(own, [draft]).moved(to_host)
 

@@ -19,6 +19,7 @@ batch, and with a depth limit the host reads nothing.
 
 import functools
 import math
+import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -109,10 +110,6 @@ class Grower:
             histograms=histograms,
         )
 
-    def close(self) -> None:
-        """Drop the recorded steps. They refer to the grower, and so keep it alive."""
-        self._stages.clear()
-
     @property
     def n_nodes(self) -> int:
         return self.steps[-1].first + self.steps[-1].size
@@ -163,7 +160,9 @@ class Grower:
         elif number != self.plan.rules.max_depth:
             stop = first + count if self._has_fixed_shapes else first
             candidates = kernels.arange(first, stop)
-        work = functools.partial(self._advance, step, parents, candidates, refresh)
+        # A cycle through `_stages` would keep the arrays until a garbage collection.
+        advance = functools.partial(Grower._advance, weakref.proxy(self))
+        work = functools.partial(advance, step, parents, candidates, refresh)
         if not self._has_fixed_shapes or refresh is not None:
             return _Stage(step, work, candidates)
         self._stages[number] = _Stage(step, kernels.replayable(work), candidates)

@@ -30,7 +30,9 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def scores(printed):
-    lines = re.findall(r"^(\D+?) +\d\S* +\S+ +(-?\d\.\d+)$", printed, re.MULTILINE)
+    lines = re.findall(
+        r"^([A-Za-z ]+?) +\d\S* +\S+ +(-?\d\.\d+)$", printed, re.MULTILINE
+    )
     return {name: float(score) for name, score in lines}
 
 

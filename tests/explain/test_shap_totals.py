@@ -18,6 +18,7 @@ from gpuforest.explain import shap, shap_tours
 from gpuforest.explain.shap import expected_totals, shap_totals
 from gpuforest.formulas.routing import NO_SPLIT, pack_category_split, pack_split
 from gpuforest.kernels.array_api.kernels import PortableKernels
+from gpuforest.kernels.choice import choose_kernels
 from gpuforest.kernels.cpu.kernels import CpuKernels
 from gpuforest.tree.cart import Cart
 from gpuforest.tree.model import Model

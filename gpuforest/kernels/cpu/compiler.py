@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import logging
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +11,7 @@ from types import FunctionType
 from typing import Any
 
 import numba
+from numba.core import event
 from numba.extending import overload
 
 from gpuforest import formulas
@@ -21,6 +23,29 @@ Function = Callable[..., Any]
 
 # Kernels allocate nothing and raise nothing, so they need no reference counts.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+class _Notice(event.Listener):
+    """Explains the wait, once in a process, when a kernel of ours is not on disk."""
+
+    def __init__(self) -> None:
+        self.awaited: set[Function] = set()
+        self._is_due = True
+
+    def on_start(self, compilation: Any) -> None:
+        if self._is_due and compilation.data["dispatcher"] in self.awaited:
+            self._is_due = False
+            logging.getLogger("gpuforest").warning(
+                "gpuforest is compiling its CPU kernels for this machine, which takes "
+                "some seconds. Later runs load them from disk."
+            )
+
+    def on_end(self, compilation: Any) -> None:
+        """Numba requires this method."""
+
+
+_notice = _Notice()
+event.register("numba:compile", _notice)
 
 
 @functools.cache
@@ -65,5 +90,6 @@ def compile_kernel(function: Any, name: str, *callees: Function) -> Function:
     # It fails if neither the package's folder nor the user's cache can be written.
     with contextlib.suppress(RuntimeError):
         kernel.enable_caching()
+    _notice.awaited.add(kernel)
     compiled: Function = kernel
     return compiled
