@@ -167,7 +167,7 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
             feature_share=math.ceil(self.max_features * features) / features,
             monotonic=self._directions(training),
             interactions=_interactions(self.interaction_cst, training.schema),
-            category_smoothing=10.0,
+            category_smoothing=50.0,
             category_support=10,
             **self._size_limits(),
         )

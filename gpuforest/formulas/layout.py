@@ -33,7 +33,7 @@ VALUES = 2
 
 # A row of `columns` (int32).
 COLUMN_BINS = 0  # Bins in use, with the missing one.
-IS_CATEGORY = 1
+SUPPORT = 1  # Rows that a category needs in a node to count alone; 0 if numeric.
 DIRECTION = 2  # Monotonic constraint: -1, 0 or 1.
 COLUMN_GROUPS = 3  # From here on, a bit for each interaction group of the column.
 

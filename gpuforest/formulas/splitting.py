@@ -158,15 +158,16 @@ def category_rank(
     smoothing: Value,
     support: Value,
 ) -> Value:
-    """Give the int64 by which a category is sorted. Equal ranks are never parted.
+    """Give the int64 by which a category is sorted. No two are equal.
 
     Categories go by their mean's distance from the node's, shrunk as if `smoothing`
-    average rows were added. Those with under `support` rows share the middle rank.
+    average rows were added. Those with under `support` rows lie in the middle, in the
+    order of their codes, which like a numeric column's owes nothing to the target.
     """
     excess = value - weight * (node_total / node_weight)
     distance = excess / (weight + smoothing * (node_weight / node_count))
-    rank = integer(distance / (1.0 + magnitude(distance)) * 2.0**44) * 512 + code + 1
-    return where(count >= support, rank, 0)
+    rank = integer(distance / (1.0 + magnitude(distance)) * 2.0**44)
+    return where(count >= support, rank, 0) * 512 + code
 
 
 def random_category_rank(key: Value, column: Value, code: Value) -> Value:

@@ -21,7 +21,6 @@ class Search(NamedTuple):
     has_categories: bool
     orderings: int  # Leading value channels by which categories are sorted in turn.
     smoothing: float
-    support: float
 
 
 class Step(NamedTuple):

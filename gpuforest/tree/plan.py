@@ -23,6 +23,10 @@ _CRITERIA = {
 # Below this many rows a node gains too little from sibling subtraction to pay for a
 # stored histogram, where the tree is deep.
 _ROWS_PER_HISTOGRAM = 2048
+# Given enough levels of few rows each, some set of them parts any node perfectly. So
+# the more levels a column has, the more rows each needs to be placed by its own mean.
+_LEVELS_PER_ROW = 4
+_MOST_SUPPORT = 30
 
 
 class Plan:
@@ -73,7 +77,6 @@ class Plan:
             has_categories=bool(binning.is_category.any()),
             orderings=1 if class_counts == (2,) else self.channels,
             smoothing=float(rules.category_smoothing),
-            support=float(rules.category_support),
         )
         self.stores_histograms = (
             self.statistics == 2
@@ -129,7 +132,9 @@ class Plan:
             features[list(group), layout.COLUMN_GROUPS + word] |= 1 << bit
         columns = features[binning.sources]
         columns[:, layout.COLUMN_BINS] = binning.bin_counts
-        columns[:, layout.IS_CATEGORY] = binning.is_category
+        support = np.clip(binning.bin_counts // _LEVELS_PER_ROW, 1, _MOST_SUPPORT)
+        support = np.maximum(support, rules.category_support)
+        columns[:, layout.SUPPORT] = support * binning.is_category
         return columns
 
     @cached_property

@@ -389,3 +389,17 @@ def test_a_weighted_rare_class_is_still_left_out_of_bags(name, class_weight):
         settings = {"estimator": gpuforest.DecisionTreeClassifier(**settings)}
     model = make(name, trees=40, bootstrap=True, oob_score=True, **settings).fit(X, y)
     assert roc_auc_score(y, model.oob_decision_function_[:, 1]) > 0.9
+
+
+@every("Regressor")
+def test_a_column_of_identifiers_is_not_memorised(name):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"size": random.normal(size=400), "id": map(str, range(400))})
+    y = 3 * X["size"] + random.normal(size=400) / 2
+    assert make(name, trees=40).fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.85
+
+
+def test_a_tree_learns_many_levels_of_few_rows():
+    X = pd.DataFrame({"level": map(str, np.arange(180) % 60)})
+    y = np.tile(np.random.default_rng(0).integers(2, size=60), 3)
+    assert_array_equal(make("DecisionTreeClassifier").fit(X, y).predict(X), y)

@@ -13,7 +13,6 @@ from gpuforest.formulas.layout import (
     COUNT,
     DIRECTION,
     GAIN,
-    IS_CATEGORY,
     KEY,
     LEAST_WEIGHT,
     LOWER,
@@ -23,6 +22,7 @@ from gpuforest.formulas.layout import (
     PENALTY,
     SET_BYTES,
     SPLIT,
+    SUPPORT,
     TREE,
     UPPER,
     VALUES,
@@ -89,7 +89,7 @@ def _category_ranks(space: Workspace, cells: _Cells, channel: int) -> Array:
         totals[cells.node, WEIGHT],
         totals[cells.node, channel],
         search.smoothing,
-        search.support,
+        real(Indexed(space.columns)[cells.column, SUPPORT]),
     )
 
 
@@ -166,7 +166,7 @@ def _best_of_groups(
 ) -> list[_Candidates]:
     """Give each group's best split with missing values left, and then right."""
     xp, search = namespace_of(cells.node), space.search
-    is_category = Indexed(space.columns)[cells.column, IS_CATEGORY] == 1
+    is_category = Indexed(space.columns)[cells.column, SUPPORT] > 0
     rank = cells.code
     if search.has_categories:
         rank = where(

@@ -12,12 +12,12 @@ from gpuforest.formulas.layout import (
     BINS,
     COUNT,
     DIRECTION,
-    IS_CATEGORY,
     KEY,
     LOWER,
     MISSING_BIN,
     NO_GAIN,
     SQUARED,
+    SUPPORT,
     UPPER,
     VALUES,
     WEIGHT,
@@ -202,7 +202,7 @@ def _order_categories(
                 totals[WEIGHT],
                 totals[by],
                 search.smoothing,
-                search.support,
+                real(job.columns[column, SUPPORT]),
             )
         keys[entry] = rank * BINS + position
     for entry in range(size, size + WIDTH):
@@ -217,9 +217,7 @@ def _order_categories(
         for place in range(size):
             total += _cell(planes, channel, order[place] & (BINS - 1))
             out[channel * PLANE + place] = total
-    for place in range(size - 1):  # With no rows on its left, a candidate is invalid.
-        out[place] *= order[place] >> 8 != order[place + 1] >> 8
-    store(out, size, reals(0.0, WIDTH))
+    store(out, size, reals(0.0, WIDTH))  # With no rows on its left, none is valid.
     return size
 
 
@@ -273,7 +271,7 @@ def scan_column(
         tail(job.lefts, (worker, 1, 0, 0)),
         tail(job.channels, (worker, 1, 0)),
     )
-    is_category = job.columns[column, IS_CATEGORY] == 1
+    is_category = job.columns[column, SUPPORT] > 0
     missing = planes.sums[0] if bins[0] == MISSING_BIN else 0.0
     split = next_bin = cut = last = 0
     if search.random_cuts and not is_category:

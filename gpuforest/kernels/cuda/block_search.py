@@ -16,7 +16,6 @@ from gpuforest.formulas.layout import (
     COUNT,
     DEPTH,
     GAIN,
-    IS_CATEGORY,
     KEY,
     MISSING_BIN,
     NEXT_BIN,
@@ -27,11 +26,12 @@ from gpuforest.formulas.layout import (
     SLOT,
     SPLIT,
     START,
+    SUPPORT,
     TREE,
     VALUES,
     WEIGHT,
 )
-from gpuforest.formulas.primitives import Value, integer, where
+from gpuforest.formulas.primitives import Value, integer, real, where
 from gpuforest.formulas.routing import (
     cut_between,
     follows_majority,
@@ -63,8 +63,8 @@ from gpuforest.kernels.cuda.histograms import TILE_CHANNELS, fill_tile, read_cel
 _UNOCCUPIED = 1 << 54  # A rank after any category's.
 
 
-def _sort_bins(rank: Value) -> tuple[Value, Value]:
-    """Give the bin at this thread's place by rank, and if the next ranks higher."""
+def _sort_bins(rank: Value) -> Value:
+    """Give the bin at this thread's place by rank."""
     keys = jit.shared_memory(np.int64, BINS)
     key = rank * BINS + thread_index()
     keys[thread_index()] = key
@@ -76,9 +76,8 @@ def _sort_bins(rank: Value) -> tuple[Value, Value]:
     keys[place] = key
     jit.syncthreads()
     key = keys[thread_index()]
-    is_last = key >> 8 != keys[min(thread_index() + 1, BINS - 1)] >> 8
     jit.syncthreads()
-    return key & (BINS - 1), is_last
+    return key & (BINS - 1)
 
 
 def _write_set(sets: Value, node: Value, code: Value, goes_left: Value) -> None:
@@ -143,7 +142,6 @@ def block_search_kernel(variant: Variant) -> Callable[..., None]:
         clipping_price: Value,
         orderings: Value,
         smoothing: Value,
-        support: Value,
         columns: Value,
         centres: Value,
         orders: Value,
@@ -191,7 +189,7 @@ def block_search_kernel(variant: Variant) -> Callable[..., None]:
             turns = integer(column >= 0)
             is_category = False
             if has_categories:
-                is_category = columns[max(column, 0), IS_CATEGORY] == 1
+                is_category = columns[max(column, 0), SUPPORT] > 0
                 turns *= orderings if is_category else 1
             skipped = BINS
             if column >= 0 and slot < 0 and not is_category:
@@ -212,7 +210,6 @@ def block_search_kernel(variant: Variant) -> Callable[..., None]:
                 # One loop reads all channels: count, weight and the ordering's, to rank
                 # categories; then count, weight and every value, to sum them in order.
                 code = thread
-                is_usable = True
                 cell_count = 0.0
                 cell_weight = 0.0
                 left_count = 0.0
@@ -252,9 +249,10 @@ def block_search_kernel(variant: Variant) -> Callable[..., None]:
                             elif cell_count > 0.0:
                                 rank = category_rank(
                                     code, cell_count, cell_weight, cell,
-                                    count, weight, total, smoothing, support,
+                                    count, weight, total, smoothing,
+                                    real(columns[column, SUPPORT]),
                                 )  # fmt: skip
-                            code, is_usable = _sort_bins(rank)
+                            code = _sort_bins(rank)
                         if turn < 0:
                             continue
 
@@ -290,7 +288,7 @@ def block_search_kernel(variant: Variant) -> Callable[..., None]:
                             )  # fmt: skip
 
                 is_occupied = cell_count > 0.0 or thread == skipped
-                is_usable = is_usable and is_occupied
+                is_usable = is_occupied
                 if random_cuts:
                     if not is_category and thread != MISSING_BIN:
                         lowest = min(

@@ -145,7 +145,6 @@ class CudaKernels(Kernels):
             search.clipping_price,
             search.orderings,
             search.smoothing,
-            search.support,
             space.columns,
             space.centres,
             space.orders,

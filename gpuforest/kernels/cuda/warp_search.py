@@ -15,7 +15,6 @@ from gpuforest.formulas.layout import (
     COUNT,
     DEPTH,
     GAIN,
-    IS_CATEGORY,
     KEY,
     MISSING_BIN,
     NEXT_BIN,
@@ -24,6 +23,7 @@ from gpuforest.formulas.layout import (
     PENALTY,
     SPLIT,
     START,
+    SUPPORT,
     TREE,
     VALUES,
     WEIGHT,
@@ -121,7 +121,6 @@ def warp_search_kernel(variant: Variant) -> Callable[..., None]:
         clipping_price: Value,
         orderings: Value,
         smoothing: Value,
-        support: Value,
         columns: Value,
         centres: Value,
         orders: Value,
@@ -172,7 +171,7 @@ def warp_search_kernel(variant: Variant) -> Callable[..., None]:
             code = np.int32(bins[row, column])
             is_category = False
             if has_categories:
-                is_category = columns[column, IS_CATEGORY] == 1
+                is_category = columns[column, SUPPORT] > 0
             missing = np.uint32(0)
             has_missing = (
                 warp_sum(np.int32(code == MISSING_BIN and not is_category)) > 0
@@ -211,7 +210,8 @@ def warp_search_kernel(variant: Variant) -> Callable[..., None]:
                         same_value = _sum_where(same, amount, count)
                         rank = category_rank(
                             integer(code), real(_count_of(same)), same_weight,
-                            same_value, real(count), weight, total, smoothing, support,
+                            same_value, real(count), weight, total, smoothing,
+                            real(columns[column, SUPPORT]),
                         )  # fmt: skip
                     limit = rank if is_category else integer(last_bin)
                     through = _mask_up_to(
