@@ -8,7 +8,8 @@ from bench.data import TABLES, Real
 from bench.verdicts import ERROR_TOLERANCE, ERROR_UNIT
 
 MOST_ROWS = 80_000
-# A test set of about a thousand rows needs more than five splits to show 1%.
+# A test set of about a thousand rows needs more than five splits to show 1%, and
+# a single tree varies more than an ensemble.
 SMALL = ("concrete", "ames", "credit_data", "Caravan", "wine_book")
 # Any other table is the same whether or not its text is coded.
 WITH_TEXT = (
@@ -40,7 +41,7 @@ def _case(family: str, name: str, text: str) -> Case:
         ("sklearn", "lightgbm") if is_native and family == "boosting" else ("sklearn",),
         Goal(ratio=1 / ERROR_TOLERANCE),
         unit=ERROR_UNIT,
-        seeds=20 if name in SMALL else 5,
+        seeds=(20 if name in SMALL else 5) * (8 if family == "tree" else 1),
         limit_seconds=3600,
     )
 

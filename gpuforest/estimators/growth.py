@@ -112,6 +112,7 @@ class CartLimits(SizeLimits):
             for limit in (self.min_samples_split, self.min_samples_leaf)
         )
         return Rules(
+            rows,
             min_samples_split=max(2, split),
             min_samples_leaf=leaf,
             min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),

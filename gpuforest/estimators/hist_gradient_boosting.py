@@ -151,7 +151,8 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
         if training.class_counts == (2,):
             # Beside a very rare class, a whole leaf starts with less than that.
             labels = xp.astype(training.targets[:, 0], xp.float64)
-            share = exact_mean(kernels, labels, weights)
+            active = None if weights is None else xp.sign(weights)
+            share = exact_mean(kernels, labels, active)
             least = min(least, 0.5 * self.min_samples_leaf * share * (1.0 - share))
         if weights is None:
             return least
@@ -160,6 +161,7 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
     def _rules(self, training: Training, weights: Array | None) -> Rules:
         features = training.schema.n_features
         return Rules(
+            training.n_active,
             min_samples_leaf=int(self.min_samples_leaf),
             min_weight_leaf=self._least_curvature(training, weights),
             l2_regularization=float(self.l2_regularization),
@@ -168,7 +170,7 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
             monotonic=self._directions(training),
             interactions=_interactions(self.interaction_cst, training.schema),
             category_smoothing=50.0,
-            category_support=10,
+            category_support=(10, 30),
             **self._size_limits(),
         )
 

@@ -23,10 +23,6 @@ _CRITERIA = {
 # Below this many rows a node gains too little from sibling subtraction to pay for a
 # stored histogram, where the tree is deep.
 _ROWS_PER_HISTOGRAM = 2048
-# Given enough levels of few rows each, some set of them parts any node perfectly. So
-# the more levels a column has, the more rows each needs to be placed by its own mean.
-_LEVELS_PER_ROW = 4
-_MOST_SUPPORT = 30
 
 
 class Plan:
@@ -115,6 +111,19 @@ class Plan:
         node_bytes = 320 + 56 * self.channels + 128 * self.search.has_categories
         return rows * (24 + 8 * self.statistics) + 2 * leaves * node_bytes
 
+    def _supports(self) -> Array:
+        """Give the rows that a level needs in a node, to be placed by its own mean.
+
+        Some set of many thin levels parts any node perfectly, so more levels ask for
+        more rows, though not for more than a typical level keeps for a few splits.
+        """
+        sources = self.binning.sources
+        levels = np.bincount(sources, self.binning.bin_counts - 1)[sources]
+        affordable = np.maximum(self.rules.rows // (8 * levels), 2)
+        return np.clip(
+            np.minimum(levels // 8, affordable), *self.rules.category_support
+        )
+
     @cached_property
     def columns(self) -> Array:
         binning, rules = self.binning, self.rules
@@ -132,9 +141,7 @@ class Plan:
             features[list(group), layout.COLUMN_GROUPS + word] |= 1 << bit
         columns = features[binning.sources]
         columns[:, layout.COLUMN_BINS] = binning.bin_counts
-        support = np.clip(binning.bin_counts // _LEVELS_PER_ROW, 1, _MOST_SUPPORT)
-        support = np.maximum(support, rules.category_support)
-        columns[:, layout.SUPPORT] = support * binning.is_category
+        columns[:, layout.SUPPORT] = self._supports() * binning.is_category
         return columns
 
     @cached_property

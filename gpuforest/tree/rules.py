@@ -10,6 +10,7 @@ Criterion = Literal["squared_error", "entropy", "poisson", "absolute_error"]
 class Rules:
     """Limits on growth. Gini is "squared_error" on class labels."""
 
+    rows: int  # Of positive weight.
     criterion: Criterion = "squared_error"
     max_depth: int | None = None
     max_leaf_nodes: int | None = None
@@ -30,5 +31,6 @@ class Rules:
     monotonic: tuple[int, ...] | None = None
     # Sets of features that may share a path. A feature in none of them is never used.
     interactions: tuple[tuple[int, ...], ...] | None = None
-    category_smoothing: float = 0.0
-    category_support: int = 1
+    category_smoothing: float = 0.0  # Average rows that shrink a level's mean.
+    # Bounds on the rows that a level needs in a node, to be placed by its own mean.
+    category_support: tuple[int, int] = (1, 10)

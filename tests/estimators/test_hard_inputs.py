@@ -1,6 +1,7 @@
 """Ordinary numbers that break tree libraries."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import sklearn.ensemble

@@ -34,7 +34,7 @@ def positive_table(name, **options):
     "options",
     [
         {},
-        {"max_leaf_nodes": 5, "learning_rate": 0.5},
+        {"max_leaf_nodes": 5, "learning_rate": 0.3},
         {"max_depth": 2, "l2_regularization": 7.0},
         {"interaction_cst": [[0, 1], [1, 2]]},
         {"interaction_cst": "pairwise"},
