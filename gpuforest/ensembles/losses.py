@@ -15,8 +15,8 @@ from gpuforest.formulas.elementary import exp, log
 from gpuforest.formulas.losses import (
     largest_score,
     logistic,
-    softmax_divisor,
     softmax_slope,
+    total_odds,
 )
 from gpuforest.formulas.primitives import Value, integer, real
 from gpuforest.kernels.base import Kernels, Routine
@@ -156,27 +156,42 @@ def _whole_or_ones(kernels: Kernels, weights: Array | None, rows: int) -> Array:
     )
 
 
-def _fill_softmax_slopes(
-    row: Value, targets: Value, raw: Value, weights: Value, statistics: Value
-) -> None:
+def _store_shortfalls(row: Value, raw: Value, results: Value) -> None:
     largest = largest_score(raw, row)
-    total = 0.0 * largest
     for label in range(raw.shape[1]):
-        odds = exp(raw[row, label] - largest)
-        statistics[label, row, 0] = odds
-        total = total + odds
-    weight = _weight_of(weights, row)
-    for label in range(raw.shape[1]):
-        is_label = targets[row] == real(label)
-        residual, curvature = softmax_slope(is_label, statistics[label, row, 0] / total)
+        results[row, label] = raw[row, label] - largest
+
+
+def _exponentiate(cell: Value, values: Value) -> None:
+    values[cell] = exp(values[cell])
+
+
+def _odds(kernels: Kernels, raw: Array) -> Array:
+    """Give each class's probability over that of the row's likeliest."""
+    odds = kernels.empty(raw.shape)
+    kernels.each(_store_shortfalls, raw.shape[0], raw, odds)
+    cells = kernels.xp.reshape(odds, (-1,))  # A flat pass vectorises on a CPU.
+    kernels.each(_exponentiate, cells.shape[0], cells)
+    return odds
+
+
+def _fill_softmax_slopes(
+    row: Value, targets: Value, odds: Value, weights: Value, statistics: Value
+) -> None:
+    factor = 1.0 / total_odds(odds, row)
+    target, weight = targets[row], _weight_of(weights, row)
+    for label in range(odds.shape[1]):
+        is_label = target == real(label)
+        residual, curvature = softmax_slope(is_label, odds[row, label] * factor)
         statistics[label, row, 0] = weight * curvature
         statistics[label, row, 1] = weight * residual
 
 
-def _fill_softmax_value(row: Value, targets: Value, raw: Value, results: Value) -> None:
-    largest = largest_score(raw, row)
+def _fill_softmax_value(
+    row: Value, targets: Value, raw: Value, odds: Value, results: Value
+) -> None:
     own = raw[row, integer(targets[row])]
-    results[row] = log(softmax_divisor(raw, row, largest)) + (largest - own)
+    results[row] = log(total_odds(odds, row)) + (largest_score(raw, row) - own)
 
 
 @dataclass(frozen=True)
@@ -193,14 +208,13 @@ class SoftmaxLoss(Loss):
         return scores - scores.mean()
 
     def fill_slopes(self, kernels: Kernels, rows: Rows, statistics: Array) -> None:
-        arrays = (rows.targets, rows.raw, rows.weights, statistics)
+        arrays = (rows.targets, _odds(kernels, rows.raw), rows.weights, statistics)
         kernels.each(_fill_softmax_slopes, rows.raw.shape[0], *arrays)
 
     def values(self, kernels: Kernels, rows: Rows) -> Array:
         results = kernels.empty(rows.raw.shape[0])
-        kernels.each(
-            _fill_softmax_value, results.shape[0], rows.targets, rows.raw, results
-        )
+        arrays = (rows.targets, rows.raw, _odds(kernels, rows.raw), results)
+        kernels.each(_fill_softmax_value, results.shape[0], *arrays)
         return results
 
 
@@ -236,11 +250,10 @@ def _store_two_probabilities(
     results[row, 1] = positive
 
 
-def _store_probabilities(row: Value, raw: Value, results: Value) -> None:
-    largest = largest_score(raw, row)
-    total = softmax_divisor(raw, row, largest)
-    for label in range(raw.shape[1]):
-        results[row, label] = exp(raw[row, label] - largest) / total
+def _normalise(row: Value, odds: Value) -> None:
+    factor = 1.0 / total_odds(odds, row)
+    for label in range(odds.shape[1]):
+        odds[row, label] *= factor
 
 
 def inverse_link(kernels: Kernels, link: Link, raw: Array) -> Array:
@@ -248,10 +261,12 @@ def inverse_link(kernels: Kernels, link: Link, raw: Array) -> Array:
     if link == "identity":
         return raw
     rows = raw.shape[0]
-    if link in ("log", "softmax"):
+    if link == "softmax":
+        results = _odds(kernels, raw)
+        kernels.each(_normalise, rows, results)
+    elif link == "log":
         results = kernels.empty(raw.shape)
-        routine = _store_mean if link == "log" else _store_probabilities
-        kernels.each(routine, rows, raw, results)
+        kernels.each(_store_mean, rows, raw, results)
     else:
         results = kernels.empty((rows, 2))
         factor = 1.0 if link == "logit" else 2.0

@@ -88,10 +88,8 @@ class Uncertainty(ValueCriterion, Regressor, Bagged):
     def _out_of_bag(self, training: Training, fitted: Fitted) -> dict[str, Any]:
         criterion = CRITERIA.index(self.criterion)
         moments = with_moments(fitted.model, criterion)
-        means = tally_out_of_bag(training, fitted.model, fitted.bags)
-        squares = moments.with_values(moments.trees.values[:, 1::2].copy())
-        pair = [means.raw, tally_out_of_bag(training, squares, fitted.bags).raw]
-        tally = means._replace(raw=np.stack(pair, axis=2).reshape(len(means.raw), -1))
+        tally = tally_out_of_bag(training, moments, fitted.bags)
+        means = tally._replace(raw=tally.raw[:, ::2].copy())
         attributes, rows = self._out_of_bag_scores(training, means), tally.is_scored
         if not rows.any():
             return attributes

@@ -117,10 +117,10 @@ def largest_score(raw: Value, row: Value) -> Value:
     return largest
 
 
-def softmax_divisor(raw: Value, row: Value, largest: Value) -> Value:
-    total = 0.0 * largest
-    for label in range(raw.shape[1]):
-        total = total + exp(raw[row, label] - largest)
+def total_odds(odds: Value, row: Value) -> Value:
+    total = odds[row, 0]
+    for label in range(1, odds.shape[1]):
+        total = total + odds[row, label]
     return total
 
 

@@ -1,6 +1,6 @@
 """Which way a row goes."""
 
-from gpuforest.formulas.elementary import HUGE, clip, maximum
+from gpuforest.formulas.elementary import HUGE, clip, maximum, minimum
 from gpuforest.formulas.layout import CHILD, MISSING_BIN, SPLIT
 from gpuforest.formulas.primitives import Value, anywhere, integer, where
 
@@ -87,10 +87,8 @@ def cut_between(
     start = clip(centres[column, low], -HUGE, HUGE)
     cut = start + fraction * (clip(centres[column, high], -HUGE, HUGE) - start)
     last = integer(low)
-    beyond = maximum(integer(high), last + 1)
-    while anywhere(beyond - last > 1):
-        middle = (last + beyond) >> 1
-        is_left = (centres[column, middle] <= cut) | (middle == last)
-        last = where(is_left, middle, last)
-        beyond = where(is_left, beyond, middle)
+    if anywhere(high - last > 1):
+        for level in range(8):
+            probe = maximum(minimum(last + (128 >> level), high - 1), last)
+            last = where(centres[column, probe] <= cut, probe, last)
     return last

@@ -318,19 +318,26 @@ def describe_node(
     upper = scores[node, UPPER]
     impurity = 0.0 * weight
     for channel in range(values.shape[1]):
-        total = sums[node, VALUES + channel]
-        value = bounded_value(total, weight, penalty, lower, upper) * unit
-        values[node, channel] = value * shrinkage
-        mean = node_value(total, weight, 0.0) * unit
-        if class_outputs == 0:  # The quadratic model of the loss, at this value.
+        values[node, channel] = node_value(sums[node, VALUES + channel], weight, 0.0)
+    if class_outputs > 0:
+        for channel in range(values.shape[1]):
+            share = values[node, channel]
+            if criterion == SQUARED:
+                impurity = impurity + share * (1.0 - share)
+            else:
+                impurity = impurity - share * log(share) * (1.0 / LOG_TWO)
+        impurity = impurity / real(class_outputs)
+        if values.shape[1] == 2:  # Only two classes can be bounded.
+            values[node, 0] = clip(values[node, 0], lower, upper)
+            values[node, 1] = clip(values[node, 1], 1.0 - upper, 1.0 - lower)
+    else:
+        for channel in range(values.shape[1]):
+            total, mean = sums[node, VALUES + channel], values[node, channel] * unit
+            value = bounded_value(total, weight, penalty, lower, upper) * unit
+            values[node, channel] = value * shrinkage
+            # The quadratic model of the loss, at this value.
             shrunk = value * (1.0 + penalty / maximum(weight, 1.0))
             impurity = impurity + value * (shrunk - 2.0 * mean)
-        elif criterion == SQUARED:
-            impurity = impurity + mean * (1.0 - mean) / real(class_outputs)
-        else:
-            impurity = impurity - mean * log(mean) / (LOG_TWO * real(class_outputs))
-        # Only a binary classifier's bounds reach a second channel: its complement.
-        lower, upper = 1.0 - upper, 1.0 - lower
     measures[node, 0] = sums[node, COUNT]
     measures[node, 1] = weight / units[tree, WEIGHT_SCALE]
     measures[node, 2] = impurity

@@ -224,7 +224,7 @@ def test_values_add_up_in_a_grown_forest():
     X[random.random(X.shape) < 0.05] = np.nan
     data = bin_table(CPU, FloatTable(X), np.array([600] + [0] * 19))
     assert data.binning.n_columns > data.binning.n_features
-    cart = Cart(CPU, data, Plan(Rules(), data.binning, 0, 1, ()), y, None)
+    cart = Cart(CPU, data, Plan(Rules(data.n_rows), data.binning, 0, 1, ()), y, None)
     model = grow_forest(CPU, cart, range(3), None, Bags(0, len(X), len(X)))
     assert_adds_up(model, X[:200], explain(CPU, model, X[:200]))
 

@@ -77,7 +77,7 @@ class Planes(NamedTuple):
     size: int
 
 
-def _greatest(lanes: Any) -> Any:
+def greatest(lanes: Any) -> Any:
     for _ in range(3):
         lanes = maximum(evens(lanes, lanes), odds(lanes, lanes))
     return lanes
@@ -111,10 +111,10 @@ def _general_gain(
     )
 
 
-def _scan(
+def best_by_lane(
     job: Job, target: Target, column: int, planes: Planes, best: float, is_plain: bool
-) -> tuple[float, int]:
-    """Give the first greatest gain and its position, or `best` and -1."""
+) -> tuple[Any, Any]:
+    """Give each lane's greatest gain, at least `best`, and the start that had it."""
     sums, stride, size = planes
     totals = tail(job.channels, (target.worker, 0, 0))
     all_count, all_weight, total = totals[COUNT], totals[WEIGHT], totals[VALUES]
@@ -151,11 +151,19 @@ def _scan(
         is_better = where(is_valid, gain, NO_GAIN) > gains
         gains = where(is_better, gain, gains)
         starts = where(is_better, real(start), starts)
+    return gains, starts
+
+
+def _scan(
+    job: Job, target: Target, column: int, planes: Planes, best: float, is_plain: bool
+) -> tuple[float, int]:
+    """Give the first greatest gain and its position, or `best` and -1."""
+    gains, starts = best_by_lane(job, target, column, planes, best, is_plain)
     if bits_of(gains > best) == 0:
         return best, -1
-    top = _greatest(gains)
+    top = greatest(gains)
     positions = starts + joined(quad(0.0, 1.0, 2.0, 3.0), quad(4.0, 5.0, 6.0, 7.0))
-    first = _greatest(where(gains == top, -positions, -real(BINS)))
+    first = greatest(where(gains == top, -positions, -real(BINS)))
     return first_lane(top), -integer(first_lane(first))
 
 

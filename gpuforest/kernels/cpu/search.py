@@ -45,7 +45,9 @@ from gpuforest.kernels.cpu.job import (
     TILE_COLUMNS,
     Job,
 )
+from gpuforest.kernels.cpu.lanes import WIDTH
 from gpuforest.kernels.cpu.scan import Planes, Target, scan_column
+from gpuforest.kernels.cpu.screen import can_screen, screen
 from gpuforest.kernels.cpu.stored import has_histogram, store_histograms
 from gpuforest.kernels.cpu.views import tail
 
@@ -158,13 +160,22 @@ def _search_node(
     if is_gathered:
         gather(job, worker, tree, rows, count, used)
     batch = 1 if is_gathered else max(1, TILE_COLUMNS * QUAD // max(used, QUAD))
-    batch_start = batch_stop = 0
+    batch_start = batch_stop = screened = wanted = 0
+    is_whole = columns[1] - columns[0] == job.columns.shape[0]
+    if can_screen(job, count) and (is_whole or not search.is_shuffled):
+        screened = min(draws[1], search.draws)
 
     best, best_draw, best_split, best_next = NO_GAIN, 0, 0, 0
     for draw in range(draws[0], draws[1]):
         # All splits of two rows have the same gain, so the first is the best.
         if best >= 0.0 and (draw >= search.draws or count == 2):
             break
+        if draw < screened:
+            lane = (draw - draws[0]) % WIDTH
+            if lane == 0:
+                wanted = screen(job, target, rows, count, draw, screened, best)
+            if not wanted >> lane & 1:
+                continue
         column = drawn_column(node, draw, job.nodes, job.orders, job.columns)
         if column < columns[0] or column >= columns[1]:
             continue
