@@ -9,8 +9,9 @@ from typing import Any
 
 from gpuforest.formulas.layout import COUNT, DEPTH, START, TREE, VALUES, WEIGHT
 from gpuforest.formulas.primitives import integer, where
-from gpuforest.kernels.cpu.instructions import count_bits, prefetch, quad
+from gpuforest.kernels.cpu.instructions import address_of, count_bits, prefetch, quad
 from gpuforest.kernels.cpu.job import (
+    AHEAD,
     BLOCK_ROWS,
     MEMBERS,
     PLANE,
@@ -76,9 +77,13 @@ def gather(job: Job, worker: int, tree: int, rows: Any, count: int, used: int) -
     present, places = present_channels(job, worker)
     bins, row_bytes = tail(job.bins, (0, 0)), job.bins.shape[1]
     first_class = present[VALUES] - VALUES
+    # The rows that follow a node's own are, for the most part, the next nodes'.
+    last = (address_of(tail(job.rows, (2, 0, 0)), 0) - address_of(rows, 0)) // 4 - 1
     for position in range(count):
-        row = rows[position]
-        prefetch(bins, row * row_bytes)
+        row, ahead = rows[position], rows[min(position + AHEAD, last)]
+        prefetch(bins, ahead * row_bytes)
+        prefetch(statistics, ahead * fields)
+        prefetch(labels, ahead * outputs)
         weight = statistics[row * fields]
         first = second = 0.0
         if outputs == 0:

@@ -10,6 +10,7 @@ QUAD = 4  # A cell of up to two value channels is one vector of four.
 BLOCK_ROWS = 1024  # Rows whose amounts are gathered at once.
 TILE_COLUMNS = 32  # Most columns whose histograms are filled at once.
 PLANE = BINS + 8  # A column's cells. The extra ones keep columns off one cache set.
+AHEAD = 24  # Rows between a prefetch and its use.
 RANKED_ROWS = 128  # Up to here, a node's cells may go by rank, not by bin.
 FEW_ROWS = 96  # Up to here, reading a node's rows beats scanning stored bins.
 

@@ -25,9 +25,10 @@ from gpuforest.formulas.routing import (
     threshold_goes_right,
 )
 from gpuforest.kernels.cpu.instructions import atomic_add, lock, unlock
-from gpuforest.kernels.cpu.views import tail
+from gpuforest.kernels.cpu.views import stack_bytes, tail
 
 CHUNK_ROWS = 4096  # Rows that stay in cache between two loops.
+_RUN_ROWS = 256
 
 
 def _chunk(item: int, rows: int) -> tuple[int, int, int]:
@@ -111,11 +112,35 @@ def plant_chunk(item: int, worker: int, arguments: Any) -> None:
         row += 1
 
 
-def _place(
-    row: int, is_right: bool, lefts: int, rights: int, divided: Any
-) -> tuple[int, int]:
-    divided[where(is_right, rights, lefts)] = row
-    return lefts + 1 - is_right, rights + is_right
+def _divide(
+    source: Any,
+    count: int,
+    split: int,
+    codes: Any,
+    sets: Any,
+    parent: int,
+    divided: Any,
+    rights: int,
+) -> int:
+    """Copy left rows to the start of `divided`, and others to `rights`. Count the left.
+
+    All of a run's bins are loaded before any row is stored. A load may otherwise wait
+    to learn where the store before it goes, and so for that row's cache miss.
+    """
+    sides, lefts = stack_bytes(_RUN_ROWS), 0
+    for start in range(0, count, _RUN_ROWS):
+        own, size = tail(source, start), min(_RUN_ROWS, count - start)
+        if split & CATEGORY_SPLIT:
+            for entry in range(size):
+                sides[entry] = goes_right(split, codes[own[entry]], sets, parent)
+        else:
+            for entry in range(size):
+                sides[entry] = threshold_goes_right(split, codes[own[entry]])
+        for entry in range(size):
+            is_right = sides[entry]
+            divided[where(is_right != 0, rights, lefts)] = own[entry]
+            lefts, rights = lefts + 1 - is_right, rights + is_right
+    return lefts
 
 
 def partition_item(item: int, worker: int, arguments: Any) -> None:
@@ -152,20 +177,10 @@ def partition_item(item: int, worker: int, arguments: Any) -> None:
             divided, right_start = tail(scratch, (worker, 0)), CHUNK_ROWS
         while position < stop:
             end = min(position + CHUNK_ROWS, stop) if is_shared else stop
-            lefts, rights = 0, right_start
-            if split & CATEGORY_SPLIT:
-                for entry in range(position, end):
-                    row = source[entry]
-                    is_right = goes_right(split, codes[row], sets, parent)
-                    lefts, rights = _place(row, is_right, lefts, rights, divided)
-            else:
-                for entry in range(position, end):
-                    row = source[entry]
-                    is_right = threshold_goes_right(split, codes[row])
-                    lefts, rights = _place(row, is_right, lefts, rights, divided)
-            position = end
+            size = end - position
+            lefts = _divide(tail(source, position), size, split, codes, sets, parent, divided, right_start)
+            rights, position = size - lefts, end
             if is_shared:
-                rights -= CHUNK_ROWS
                 claimed = atomic_add(cursors, index, (rights << 32) | lefts)
                 for entry in range(lefts):
                     target[(claimed & 0xFFFFFFFF) + entry] = divided[entry]
