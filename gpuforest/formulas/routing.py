@@ -88,7 +88,10 @@ def cut_between(
     cut = start + fraction * (clip(centres[column, high], -HUGE, HUGE) - start)
     last = integer(low)
     if anywhere(high - last > 1):
-        for level in range(8):
-            probe = maximum(minimum(last + (128 >> level), high - 1), last)
-            last = where(centres[column, probe] <= cut, probe, last)
+        limit = maximum(high - 1, last)
+        for level in range(4):  # Three probes at once halve the wait for loads.
+            base = last
+            for quarter in range(1, 4):
+                probe = minimum(base + quarter * (64 >> (2 * level)), limit)
+                last = where(centres[column, probe] <= cut, probe, last)
     return last

@@ -61,12 +61,12 @@ def _routine_driver(routine: Routine, is_grid: bool) -> tuple[Function, bool]:
 
 
 def _aligned(
-    shape: tuple[int, ...], allocate: Callable[..., Array] = np.empty
+    shape: tuple[int, ...], allocate: Callable[..., Array] = np.empty, dtype: Any = None
 ) -> Array:
-    """Allocate float64 on a cache line's boundary, so that no cell straddles two."""
+    """Allocate on a cache line's boundary, so that no cell or row straddles two."""
     size = math.prod(shape)
-    memory = allocate(size + 8)
-    skip = -memory.ctypes.data % 64 // 8
+    memory = allocate(size + 64, dtype)
+    skip = -memory.ctypes.data % 64 // memory.itemsize
     return memory[skip : skip + size].reshape(shape)
 
 
@@ -94,7 +94,7 @@ class CpuKernels(Kernels):
         return free_host_bytes()
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
-        array = np.zeros(shape, dtype)
+        array = _aligned((shape,) if isinstance(shape, int) else shape, np.zeros, dtype)
         if self._recording is not None:
             self.each(_clear, array.size, array.reshape(-1))
         return array
@@ -323,7 +323,7 @@ class CpuKernels(Kernels):
         chunk, scratch = block * min(most, -(-n_rows // (block * chunks))), _NO_SCRATCH
         # Turning rows into columns costs a byte as much as a walk costs in 40 trees.
         if by_column is None and n_rows >= block and row_bytes < 40 * len(paths.roots):
-            scratch = np.empty((self.threads, row_bytes, chunk + 64), np.uint8)
+            scratch = _aligned((self.threads, row_bytes, chunk + 64), dtype=np.uint8)
         by_column = _NO_BINS if by_column is None else by_column
         arrays = (bins, by_column, scratch, paths, *outputs)
         if n_rows:

@@ -183,6 +183,32 @@ def first_lane(typing_context: Any, lanes: Any) -> Any:
     )
 
 
+def _look_up(builder: Any, table: Any, indices: Any) -> Any:
+    """Spell out a shuffle by variable indices, which LLVM makes one instruction of."""
+    result = indices.type(ir.Undefined)
+    for lane in map(_INT32, range(indices.type.count)):
+        index = builder.zext(builder.extract_element(indices, lane), _INT64)
+        item = builder.extract_element(table, index)
+        result = builder.insert_element(result, item, lane)
+    return result
+
+
+@intrinsic
+def bits_at(typing_context: Any, bitmap: Any, places: Any) -> Any:
+    """Give uint8 lanes that are zero where 32 bytes have no bit at their place."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = values[1].type
+        threes, sevens = kind([3] * kind.count), kind([7] * kind.count)
+        powers = kind([1 << lane % 8 for lane in range(kind.count)])
+        return builder.and_(
+            _look_up(builder, values[0], builder.lshr(values[1], threes)),
+            _look_up(builder, powers, builder.and_(values[1], sevens)),
+        )
+
+    return places(bitmap, places), generate
+
+
 def _shuffler(picks: Callable[[int], Iterable[int]]) -> Any:
     """Make a function of two vectors that takes `picks(count)` from the two joined."""
 

@@ -178,7 +178,16 @@ def partition_item(item: int, worker: int, arguments: Any) -> None:
         while position < stop:
             end = min(position + CHUNK_ROWS, stop) if is_shared else stop
             size = end - position
-            lefts = _divide(tail(source, position), size, split, codes, sets, parent, divided, right_start)
+            lefts = _divide(
+                tail(source, position),
+                size,
+                split,
+                codes,
+                sets,
+                parent,
+                divided,
+                right_start,
+            )
             rights, position = size - lefts, end
             if is_shared:
                 claimed = atomic_add(cursors, index, (rights << 32) | lefts)

@@ -19,24 +19,26 @@ from gpuforest.formulas.routing import (
     threshold_goes_right,
 )
 from gpuforest.kernels.cpu.instructions import prefetch
-from gpuforest.kernels.cpu.lanes import load, repeated_bytes, store
+from gpuforest.kernels.cpu.lanes import bits_at, load, repeated_bytes, store
 from gpuforest.kernels.cpu.views import stack_bytes, stack_integers, stack_reals, tail
 
 BLOCK_ROWS = 256
 _ROW_BITS = 8
 _STATES = 256
 _QUEUE_LENGTH = 2 * _STATES
-# A move takes the rows of one state, and of a run of bins, to another state.
-_COLUMN, _FIRST_BIN, _MORE_BINS, _FROM, _TO, _MOVE_FIELDS = range(6)
-_MOVE_WORDS = 768 * _MOVE_FIELDS
+# A move takes those rows of one state that go right to another state.
+_COLUMN, _SET_ROW, _FIRST_BIN, _MORE_BINS, _FROM, _TO, _MOVE_FIELDS = range(7)
+_MOVE_WORDS = _STATES * _MOVE_FIELDS
 _FOUR_TIMES = 0x01010101
+_SET_LANES = 32
 
 
 class _Top(NamedTuple):
     """The part of a tree that is swept."""
 
     moves: Any
-    words: int  # Of `moves` in use.
+    level_ends: Any  # In `moves`.
+    levels: int
     nodes: Any  # For each state.
     states: int
     is_whole: bool
@@ -47,66 +49,68 @@ def _set_row(paths: Any, node: int) -> int:
     return row
 
 
-def _write_move(
-    move: Any, column: int, first: int, more: int, old: int, new: int
-) -> None:
-    move[_COLUMN], move[_FIRST_BIN] = column, (first & BIN_MASK) * _FOUR_TIMES
-    move[_MORE_BINS] = more * _FOUR_TIMES
+def _write_move(move: Any, paths: Any, node: int, old: int, new: int) -> bool:
+    """Describe a node's split, and tell whether any row can go right."""
+    split = paths.links[node, SPLIT]
+    first, length = left_run(split)
+    move[_COLUMN] = split >> COLUMN_SHIFT
+    move[_SET_ROW] = _set_row(paths, node) if split & CATEGORY_SPLIT else -1
+    move[_FIRST_BIN] = ((first + length) & BIN_MASK) * _FOUR_TIMES
+    move[_MORE_BINS] = (BINS - 1 - length) * _FOUR_TIMES
     move[_FROM], move[_TO] = old * _FOUR_TIMES, new * _FOUR_TIMES
+    return bool(length < BINS)
 
 
-def _lay_out_top(paths: Any, tree: int, moves: Any, nodes: Any) -> _Top:
+def _lay_out_top(
+    paths: Any, tree: int, moves: Any, level_ends: Any, nodes: Any
+) -> _Top:
     """Take splits breadth first. A left child keeps its parent's state."""
     queue = stack_integers(_QUEUE_LENGTH)
     nodes[0], queue[0] = paths.roots[tree], 0
-    states, words, head = 1, 0, 0
+    states, words, head, level, next_level = 1, 0, 0, -1, 0
     while head < 2 * states - 1:
+        if head == next_level:
+            level, next_level = level + 1, 2 * states - 1
+            level_ends[level] = words
         state = queue[head]
         node = nodes[state]
         if paths.links[node, CHILD] > 0:
-            if states == _STATES or words + BINS // 2 * _MOVE_FIELDS > _MOVE_WORDS:
+            if states == _STATES:
                 break
-            split = paths.links[node, SPLIT]
-            column = split >> COLUMN_SHIFT
-            if split & CATEGORY_SPLIT:
-                first = 0
-                for code in range(BINS + 1):
-                    if code < BINS and goes_right(
-                        split, code, paths.sets, _set_row(paths, node)
-                    ):
-                        continue
-                    if code > first:
-                        more = code - first - 1
-                        _write_move(
-                            tail(moves, words), column, first, more, state, states
-                        )
-                        words += _MOVE_FIELDS
-                    first = code + 1
-            else:
-                first, length = left_run(split)
-                if length < BINS:
-                    first, more = first + length, BINS - 1 - length
-                    _write_move(tail(moves, words), column, first, more, state, states)
-                    words += _MOVE_FIELDS
+            if _write_move(tail(moves, words), paths, node, state, states):
+                words += _MOVE_FIELDS
+            level_ends[level] = words
             left = node + paths.links[node, CHILD]
             nodes[state], nodes[states] = left, left + 1
             queue[2 * states - 1], queue[2 * states] = state, states
             states += 1
         head += 1
-    return _Top(moves, words, nodes, states, head == 2 * states - 1)
+    return _Top(moves, level_ends, level + 1, nodes, states, head == 2 * states - 1)
 
 
-def _sweep(top: _Top, codes: Any, stride: int, states: Any) -> None:
+def _sweep(top: _Top, sets: Any, codes: Any, stride: int, states: Any) -> None:
     """Give a full block its states. A row's bin is `codes[column * stride + row]`."""
-    state = repeated_bytes(0, BLOCK_ROWS)
-    for word in range(0, top.words, _MOVE_FIELDS):
-        move = tail(top.moves, word)
-        bins = load(codes, move[_COLUMN] * stride, BLOCK_ROWS)
-        bins = bins - repeated_bytes(move[_FIRST_BIN], BLOCK_ROWS)
-        is_moved = (bins <= repeated_bytes(move[_MORE_BINS], BLOCK_ROWS)) & (
-            state == repeated_bytes(move[_FROM], BLOCK_ROWS)
-        )
-        state = where(is_moved, repeated_bytes(move[_TO], BLOCK_ROWS), state)
+    state, first_word = repeated_bytes(0, BLOCK_ROWS), 0
+    members = stack_bytes(BLOCK_ROWS)
+    for level in range(top.levels):
+        before = state  # So that a level's moves do not wait for each other.
+        for word in range(first_word, top.level_ends[level], _MOVE_FIELDS):
+            move = tail(top.moves, word)
+            column = tail(codes, move[_COLUMN] * stride)
+            is_here = before == repeated_bytes(move[_FROM], BLOCK_ROWS)
+            target = repeated_bytes(move[_TO], BLOCK_ROWS)
+            if move[_SET_ROW] < 0:
+                first = repeated_bytes(move[_FIRST_BIN], BLOCK_ROWS)
+                more = repeated_bytes(move[_MORE_BINS], BLOCK_ROWS)
+                is_right = load(column, 0, BLOCK_ROWS) - first <= more
+                state = where(is_here & is_right, target, state)
+                continue
+            bitmap = load(tail(sets, (move[_SET_ROW], 0)), 0, _SET_LANES)
+            for start in range(0, BLOCK_ROWS, _SET_LANES):
+                store(members, start, bits_at(bitmap, load(column, start, _SET_LANES)))
+            is_right = load(members, 0, BLOCK_ROWS) == 0
+            state = where(is_here & is_right, target, state)
+        first_word = top.level_ends[level]
     store(states, 0, state)
 
 
@@ -162,13 +166,13 @@ def traverse(item: int, worker: int, arguments: Any) -> None:
     codes, stride = _by_column(bins, by_column, scratch, worker, first, stop)
     moves, nodes = stack_integers(_MOVE_WORDS), stack_integers(_STATES)
     states, leaves = stack_bytes(BLOCK_ROWS), stack_integers(BLOCK_ROWS)
-    top_values = stack_reals(_STATES)
+    top_values, level_ends = stack_reals(_STATES), stack_integers(_STATES)
     width, outputs, output = values.shape[1], totals.shape[1], 0
     is_swept = stride > 0 and stop - first >= BLOCK_ROWS
     for tree in range(paths.roots.shape[0]):
-        root, top = paths.roots[tree], _Top(moves, 0, nodes, 0, False)
+        root, top = paths.roots[tree], _Top(moves, level_ends, 0, nodes, 0, False)
         if is_swept:
-            top = _lay_out_top(paths, tree, moves, nodes)
+            top = _lay_out_top(paths, tree, moves, level_ends, nodes)
         if top.is_whole and width == 1:
             for state in range(top.states):
                 top_values[state] = values[nodes[state], 0]
@@ -176,7 +180,7 @@ def traverse(item: int, worker: int, arguments: Any) -> None:
             count, own = min(BLOCK_ROWS, stop - start), tail(totals, (start, output))
             is_full = is_swept and count == BLOCK_ROWS
             if is_full:
-                _sweep(top, tail(codes, start - first), stride, states)
+                _sweep(top, paths.sets, tail(codes, start - first), stride, states)
                 if top.is_whole and width == 1:
                     for row in range(BLOCK_ROWS):
                         own[row * outputs] += top_values[states[row]]
