@@ -34,6 +34,7 @@ def _new_install(is_writable: bool) -> Iterator[tuple[Path, dict[str, str]]]:
             ignore=shutil.ignore_patterns("__pycache__"),
         )
         variables = {"XDG_CACHE_HOME": str(folder / "cache"), "NUMBA_CACHE_DIR": ""}
+        variables["PYTHONDONTWRITEBYTECODE"] = ""
         if is_writable:
             compileall.compile_dir(package, quiet=1)  # As pip does.
         else:

@@ -7,11 +7,11 @@ import logging
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import codegen, compiler, event
 from numba.extending import overload
 
 from gpuforest import formulas
@@ -23,6 +23,8 @@ Function = Callable[..., Any]
 
 # Kernels allocate nothing and raise nothing, so they need no reference counts.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+# `_CalleeLibrary` overrides private methods. A later Numba compiles the slow way.
+_LAST_CHECKED_NUMBA = (0, 68)
 
 
 class _Notice(event.Listener):
@@ -48,10 +50,41 @@ _notice = _Notice()
 event.register("numba:compile", _notice)
 
 
+class _CalleeLibrary(codegen.JITCodeLibrary):
+    """LLVM code that is only ever inlined.
+
+    Numba would optimise it and make machine code of it, and again for every caller on
+    the way up to the kernel. Doing so once halves the time to compile.
+    """
+
+    def _optimize_final_module(self) -> None:
+        """Leave that to the kernel."""
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    @property
+    def codegen(self) -> Any:
+        """With no machine code, there is no place to note a Python environment."""
+        return SimpleNamespace(set_env=lambda name, environment: None)
+
+
+class _CalleeCompiler(compiler.Compiler):
+    def __init__(self, typing: Any, target: Any, library: Any, *others: Any) -> None:
+        library = _CalleeLibrary(target.codegen(), "callee")
+        super().__init__(typing, target, library, *others)
+
+
 @functools.cache
 def _make_callable(function: Function) -> None:
     """Let compiled code call a plain function, which is then inlined."""
-    options = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
+    options: dict[str, Any] = {
+        **_OPTIONS,
+        "forceinline": True,
+        "no_cpython_wrapper": True,
+    }
+    if numba.version_info.short <= _LAST_CHECKED_NUMBA:
+        options["pipeline_class"] = _CalleeCompiler
     overload(function, jit_options=options, strict=False)(lambda *arguments: function)
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from gpuforest.formulas.elementary import maximum, minimum
 from gpuforest.formulas.layout import (
     BINS,
+    COLUMN_BINS,
     COUNT,
     DIRECTION,
     KEY,
@@ -250,6 +251,8 @@ def _cut_at_random(
     last = lowest = min(_first_beyond(planes, missing), highest)
     fraction = random_fraction(job.nodes[target.node, KEY], column)
     cut = cut_between(job.centres, column, bins[lowest], bins[highest], fraction)
+    if planes.size == job.columns[column, COLUMN_BINS]:  # Positions are bins.
+        return cut, cut
     for position in range(lowest + 1, highest):
         is_occupied = planes.sums[position] > planes.sums[position - 1]
         last = where(is_occupied & (bins[position] <= cut), position, last)
