@@ -1,11 +1,11 @@
 """The workloads and their targets."""
 
-from bench.suites import accuracy, cpu, default, gpu
+from bench.suites import accuracy, cpu, default, explain, gpu
 
 SUITES = {
     "default": default.CASES,
     "cpu": cpu.CASES,
-    "accuracy": accuracy.CASES,
+    "accuracy": [*accuracy.CASES, *explain.COVERAGE_CASES],
     "gpu": gpu.ON_HARDWARE,
     "emulated": gpu.EMULATED,
 }
