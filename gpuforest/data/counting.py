@@ -52,7 +52,8 @@ def factorize(values: Array) -> tuple[Array, Array]:
     if dtype.kind == "b":
         values = xp.astype(values, xp.int8)
     low, high = float(xp.min(values)), float(xp.max(values))
-    if max(-low, high) < 2**30 and high - low < max(values.shape[0], 1024):
+    # CuPy's bincount is unreliable at around ten million bins.
+    if max(-low, high) < 2**30 and high - low < np.clip(values.shape[0], 1024, 2**20):
         # Whole numbers in a short range are counted, which is faster than a sort.
         codes = xp.astype(values, xp.int32)
         if dtype.kind != "f" or xp.all(xp.astype(codes, values.dtype) == values):

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import array_api_compat
@@ -99,6 +100,18 @@ def is_host(array: Array) -> bool:
     return isinstance(array, np.ndarray)
 
 
+def device_of(*inputs: Any) -> AbstractContextManager[Any]:
+    """Make current the first GPU that holds one of these: CuPy computes on that one."""
+    for data in inputs:
+        kind = type(data)
+        if hasattr(kind, "__cuda_array_interface__") and hasattr(kind, "__dlpack__"):
+            device_type, index = data.__dlpack_device__()
+            if device_type in _CUDA_DEVICES:
+                context: AbstractContextManager[Any] = _cupy().cuda.Device(index)
+                return context
+    return nullcontext()
+
+
 def move_like(array: Array, origin: Array) -> Array:
     """Give the array in the library and on the device of `origin`."""
     if is_host(origin):
@@ -125,4 +138,5 @@ def like_input(result: Array, X: Any) -> Array:
     if not array_api_compat.is_array_api_obj(X):
         return result
     # PyTorch cannot take negative strides, nor every exporter a read-only array.
-    return namespace_of(X).from_dlpack(result.copy())
+    with device_of(result):
+        return namespace_of(X).from_dlpack(result.copy())

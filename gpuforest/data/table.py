@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuforest.arrays import Array, namespace_of
 from gpuforest.data.features import Feature
-from gpuforest.data.libraries import is_host, move_like
+from gpuforest.data.libraries import device_of, is_host, move_like
 
 _HOST = np.empty(0)
 
@@ -77,9 +77,12 @@ class MatrixTable(_Blocks):
         xp = namespace_of(part)
         shifted = any(feature.offset for feature in self._features.values())
         dtype = xp.float32 if _fits_float32(part) and not shifted else xp.float64
-        block = xp.astype(part, dtype, copy=bool(self._features))
-        for index, feature in self._features.items():
-            block[:, index] = xp.astype(feature.encode_numbers(part[:, index]), dtype)
+        with device_of(part):
+            block = xp.astype(part, dtype, copy=bool(self._features))
+            for index, feature in self._features.items():
+                block[:, index] = xp.astype(
+                    feature.encode_numbers(part[:, index]), dtype
+                )
         return block
 
 
@@ -120,7 +123,8 @@ class ColumnTable(_Blocks):
 def take_rows(array: Array, rows: Array) -> Array:
     if is_host(array):
         return array[rows]  # NumPy's take would first copy a column-major array whole
-    return namespace_of(array).take(array, move_like(rows, array), axis=0)
+    with device_of(array):
+        return namespace_of(array).take(array, move_like(rows, array), axis=0)
 
 
 def _fits_float32(array: Array) -> bool:

@@ -13,6 +13,7 @@ from sklearn.utils._param_validation import Interval, InvalidParameterError
 
 from gpuforest.arrays import Array, namespace_of
 from gpuforest.data import Table, count_rows, learn_table, read_weights
+from gpuforest.data.libraries import device_of
 from gpuforest.estimators.fitted import Additive, Fitted
 from gpuforest.estimators.parameters import one_of, parameter, with_parameters
 from gpuforest.estimators.training import Training, read_y
@@ -121,25 +122,26 @@ class Estimator(BaseEstimator):
         self._check_parameters()
         previous = self.__dict__.get("_state") if warm_start else None
         owner, n_rows = type(self).__name__, count_rows(X)
-        weights = read_weights(sample_weight, n_rows)
-        active, n_active = None, n_rows
-        if weights is not None:
-            n_active = int(namespace_of(weights).count_nonzero(weights))
-            active = weights > 0.0 if n_active < n_rows else None
-        task = (owner, self._is_classifier, self._is_multi_output)
-        classes, targets = read_y(
-            y, n_rows, *task, active, previous and previous.classes
-        )
-        if previous is None:
-            schema, table = learn_table(X, self.categorical_features, active)
-            seed = int(check_random_state(self.random_state).randint(KEY_MASK))
-        else:
-            if targets.shape[1] != previous.n_outputs:
-                raise ValueError(
-                    f"y has {targets.shape[1]} outputs, and had {previous.n_outputs}."
-                )
-            schema, seed = previous.schema, previous.seed
-            table = schema.read(X, owner)
+        with device_of(X, y, sample_weight):
+            weights = read_weights(sample_weight, n_rows)
+            active, n_active = None, n_rows
+            if weights is not None:
+                n_active = int(namespace_of(weights).count_nonzero(weights))
+                active = weights > 0.0 if n_active < n_rows else None
+            task = (owner, self._is_classifier, self._is_multi_output)
+            classes, targets = read_y(
+                y, n_rows, *task, active, previous and previous.classes
+            )
+            if previous is None:
+                schema, table = learn_table(X, self.categorical_features, active)
+                seed = int(check_random_state(self.random_state).randint(KEY_MASK))
+            else:
+                if targets.shape[1] != previous.n_outputs:
+                    raise ValueError(
+                        f"y has {targets.shape[1]} outputs, and had {previous.n_outputs}."
+                    )
+                schema, seed = previous.schema, previous.seed
+                table = schema.read(X, owner)
         place = (self.device, self.kernels, self.n_jobs)
         kernels = choose_kernels(*place, table.origin, fitting=True)
         with kernels.activate():

@@ -8,10 +8,12 @@ from sklearn.metrics import r2_score
 from gpuforest.arrays import Array, to_host
 from gpuforest.data import read_labels, read_targets, read_weights
 from gpuforest.data.levels import as_level, family_of
+from gpuforest.data.libraries import device_of
 
 
 def _host_weights(sample_weight: Any, n_rows: int) -> Array | None:
-    weights = read_weights(sample_weight, n_rows)
+    with device_of(sample_weight):
+        weights = read_weights(sample_weight, n_rows)
     return None if weights is None else to_host(weights)
 
 
@@ -22,7 +24,8 @@ def _levels(classes: Array) -> list[Any]:
 def r_squared(y: Any, predictions: Any, sample_weight: Any = None) -> float:
     """Give R², averaged over outputs."""
     n_rows = predictions.shape[0]
-    truth = to_host(read_targets(y, n_rows, "score", multi_output=True))
+    with device_of(y):
+        truth = to_host(read_targets(y, n_rows, "score", multi_output=True))
     weights = _host_weights(sample_weight, n_rows)
     return float(r2_score(truth, to_host(predictions), sample_weight=weights))
 
@@ -30,10 +33,11 @@ def r_squared(y: Any, predictions: Any, sample_weight: Any = None) -> float:
 def accuracy(y: Any, predictions: Any, sample_weight: Any = None) -> float:
     """Give the share of the rows whose outputs are all right. Labels match by value."""
     n_rows = predictions.shape[0]
-    (classes, truth), (guessed, guesses) = (
-        read_labels(labels, n_rows, "score", multi_output=True)
-        for labels in (y, predictions)
-    )
+    with device_of(y, predictions):
+        (classes, truth), (guessed, guesses) = (
+            read_labels(labels, n_rows, "score", multi_output=True)
+            for labels in (y, predictions)
+        )
     if len(classes) != len(guessed):
         raise ValueError(f"y has {len(classes)} outputs, and had {len(guessed)}.")
     truth, guesses, is_right = to_host(truth), to_host(guesses), np.ones(n_rows, bool)

@@ -1,6 +1,7 @@
 """Which kernel set, on which device, a fit or a prediction gets."""
 
 import functools
+import os
 import re
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,8 @@ DEVICE_PATTERN = re.compile(r"auto|cpu|cuda(:\d+)?")
 KERNEL_SETS = ("native", "array_api")
 _INSTALL = (
     "Install CuPy with gpuforest's `cuda13` extra, or with `cuda12` for a driver that "
-    "stops at CUDA 12: pip install '.[cuda13]' in a checkout."
+    "stops at CUDA 12 or a GPU before Turing: pip install '.[cuda13]' in a "
+    "checkout."
 )
 
 
@@ -43,7 +45,7 @@ def open_gpu(index: int | None) -> "Runtime":
         raise CudaUnavailableError(message) from error
     try:
         return runtime.open_runtime(index)
-    except (RuntimeError, OSError) as error:
+    except Exception as error:  # CuPy's errors of compilation have no narrower base.
         raise CudaUnavailableError(
             f"CUDA cannot be used: {error} It needs an NVIDIA GPU, its driver, and a "
             f"CuPy that matches the driver. {_INSTALL}"
@@ -57,6 +59,10 @@ def _has_gpu() -> bool:
     except CudaUnavailableError:
         return False
     return True
+
+
+if hasattr(os, "register_at_fork"):  # A child cannot use its parent's CUDA context.
+    os.register_at_fork(after_in_child=_has_gpu.cache_clear)
 
 
 @functools.cache

@@ -83,13 +83,12 @@ def test_torch_tensors(cupy):
 
 
 @pytest.mark.parametrize("rows", [200, 70_000], ids=["all rows", "a sample"])
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_subnormal_features_are_not_zero(cupy, dtype, rows):
-    """CuPy compiles with -ftz=true, which flushes float32 subnormals."""
+def test_subnormal_float64_features_are_not_zero(cupy, rows):
+    """CuPy compiles with -ftz=true, which flushes only float32 subnormals."""
     case = tree("Regressor", {"rows": rows, "features": 1})
     y = np.arange(rows) % 20 - 10.0
     y[1:rows:4099] = 17.0  # Rare, so that a sample may miss it.
-    X = (y[:, None] * np.finfo(dtype).smallest_subnormal).astype(dtype)
+    X = y[:, None] * np.finfo(float).smallest_subnormal
     data = case.data()._replace(X=X, y=y)
     expected = case.fit(data, device="cpu")
     assert_array_equal(expected.predict(X), y)

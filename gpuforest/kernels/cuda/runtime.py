@@ -1,6 +1,7 @@
 """Every CuPy-specific host call. The tests' emulator stands in for `Runtime`."""
 
 import functools
+import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -89,9 +90,10 @@ class Runtime:
 
     def free_bytes(self) -> int:
         pool = cupy.get_default_memory_pool()
-        free = self.device.mem_info[0] + pool.free_bytes()
-        limit = pool.get_limit()
-        return int(min(free, limit - pool.used_bytes()) if limit else free)
+        with self.activate():  # The pool answers for the current GPU.
+            free = self.device.mem_info[0] + pool.free_bytes()
+            limit = pool.get_limit()
+            return int(min(free, limit - pool.used_bytes()) if limit else free)
 
     def launch(
         self,
@@ -136,6 +138,10 @@ def _runtime(index: int) -> Runtime:
     with runtime.activate():
         cupy.arange(1)  # Fails here if the compiler or its headers are missing.
     return runtime
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_runtime.cache_clear)
 
 
 def open_runtime(index: int | None) -> Runtime:
