@@ -8,9 +8,11 @@ from bench.data import TABLES, Real
 from bench.verdicts import ERROR_TOLERANCE, ERROR_UNIT
 
 MOST_ROWS = 80_000
-# A test set of about a thousand rows needs more than five splits to show 1%, and
-# a single tree varies more than an ensemble.
-SMALL = ("concrete", "ames", "credit_data", "Caravan", "wine_book")
+# Five splits cannot show 1% where a test set has a few hundred errors. A single tree
+# varies more than an ensemble, and gets eight times as many.
+SPLITS = dict.fromkeys(
+    ("concrete", "ames", "credit_data", "Caravan", "grants_other", "letter"), 20
+) | {"wine_book": 100, "madrid_2017": 20, "barcelona_2018": 10, "adult": 10}
 # Any other table is the same whether or not its text is coded.
 WITH_TEXT = (
     *("ames", "diamonds", "flights", "credit_data", "grants_other", "complete"),
@@ -41,7 +43,7 @@ def _case(family: str, name: str, text: str) -> Case:
         ("sklearn", "lightgbm") if is_native and family == "boosting" else ("sklearn",),
         Goal(ratio=1 / ERROR_TOLERANCE),
         unit=ERROR_UNIT,
-        seeds=(20 if name in SMALL else 5) * (8 if family == "tree" else 1),
+        seeds=SPLITS.get(name, 5) * (8 if family == "tree" else 1),
         limit_seconds=3600,
     )
 

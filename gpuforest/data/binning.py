@@ -18,7 +18,9 @@ from gpuforest.kernels.base import Kernels
 # A feature with more levels than bins spans several columns, by falling frequency.
 # Each keeps two bins for the levels before and after its own.
 LEVELS_PER_COLUMN = BINS - 3
-MAX_SPAN = 16  # Rarer levels than these columns hold all share a bin.
+# The rarest levels share a bin. A column takes time and memory, so past the least span
+# there is one more only for each 16 rows that its levels could have.
+LEAST_SPAN_LIMIT, MAX_SPAN = 16, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +110,9 @@ def bin_table(
     `level_counts` is 0 for a numeric feature. Rows of the `extra` tables are binned
     too, and follow the table's own. Only the bins need to fit on the device.
     """
-    spans = np.minimum(-(-level_counts // LEVELS_PER_COLUMN), MAX_SPAN)
+    active = table.n_rows if weights is None else int(kernels.xp.count_nonzero(weights))
+    limit = min(max(active // (16 * LEVELS_PER_COLUMN), LEAST_SPAN_LIMIT), MAX_SPAN)
+    spans = np.minimum(-(-level_counts // LEVELS_PER_COLUMN), limit)
     spans[level_counts < BINS] = 1
     sources = np.repeat(np.arange(table.n_features, dtype=np.int32), spans)
     _check_columns(len(sources))

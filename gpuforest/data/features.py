@@ -36,7 +36,15 @@ class Feature:
 
     @cached_property
     def codes(self) -> dict[Any, float]:
-        return {level: float(code) for code, level in enumerate(self.levels)}
+        """Give each level's code. A fraction is also known in the other precision."""
+        codes = {level: float(code) for code, level in enumerate(self.levels)}
+        for level in self.levels:
+            if isinstance(level, float) and abs(level) < 2**24 and level % 1:
+                single = np.float32(level)
+                twin = float(str(single)) if float(single) == level else float(single)
+                if twin % 1:
+                    codes.setdefault(twin, codes[level])
+        return codes
 
     @cached_property
     def _families(self) -> set[str]:

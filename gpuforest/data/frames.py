@@ -90,6 +90,8 @@ def _only_row(frame: Any) -> list[Any] | None:
 
 def series_column(series: Any, subject: str) -> Column | None:
     """Read one column of a frame library, or give None for anything else."""
+    if _is(series, "pandas", "MultiIndex"):
+        series = series.to_flat_index()
     if _is(series, "pandas", "Series") or _is(series, "pandas", "Index"):
         return _pandas_column(series, subject)
     if _is(series, "pandas.api.extensions", "ExtensionArray"):
@@ -151,10 +153,17 @@ def _narwhals_column(series: nw.Series[Any], subject: str) -> Column:
 
 
 def _arrow_codes(chunks: Any) -> tuple[Any, list[Any]]:
-    # Joining dictionary chunks unifies their dictionaries.
-    coded = chunks.dictionary_encode().combine_chunks()
-    codes = coded.indices.cast("int32").fill_null(-1).to_numpy()
-    return codes, coded.dictionary.to_pylist()
+    """Put chunks' dictionaries end to end: Arrow cannot unify all that it reads."""
+    codes, entries = [np.empty(0, np.int32)], list[Any]()
+    dictionary, first = None, 0
+    for chunk in chunks.dictionary_encode().chunks:
+        if dictionary is None or not chunk.dictionary.equals(dictionary):
+            dictionary, first = chunk.dictionary, len(entries)
+            entries += dictionary.to_pylist()
+        codes.append(
+            chunk.indices.cast("int32").fill_null(-1 - first).to_numpy() + first
+        )
+    return np.concatenate(codes), entries
 
 
 def _polars_codes(series: Any) -> tuple[Any, list[Any]]:

@@ -1,7 +1,9 @@
 """Learn a schema from a training table."""
 
+import itertools
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,7 @@ from gpuforest.data.source import Source, describe, open_source
 from gpuforest.data.table import Table
 
 _EXACT = 2**53  # float64 holds every integer up to here
+_FRACTION = re.compile(r"\s*[-+]?\d*\.\d+([eE][-+]?\d+)?\s*")
 
 
 def learn_table(
@@ -208,13 +211,35 @@ def _learn_coded(
                     "categorical_features='from_dtype', or convert it to numbers."
                 )
             categorical = True
-        # One entry of the dictionary may stand for missing values.
-        if categorical and len(used) > MAX_LEVELS + 1:
+            if wanted is None and not column.declared:
+                _refuse_spoilt_numbers(counts, subject)
+        if categorical and len(counts) > MAX_LEVELS:
             check_limit(len(used), MAX_LEVELS, f"X's {subject}", "levels")
     if categorical or not counts:
         check_limit(len(counts), MAX_LEVELS, f"X's {subject}", "levels")
         return _categorical(subject, counts)
     return Feature(subject, families.pop(), offset=_level_offset(counts))
+
+
+def _is_measurement(level: Level) -> bool:
+    """Tell a number, or a fraction as text, from a word or a code such as 02134."""
+    if isinstance(level, str):
+        return bool(_FRACTION.fullmatch(level))
+    return family_of(level) == NUMBER
+
+
+def _refuse_spoilt_numbers(levels: Collection[Level], subject: str) -> None:
+    """Refuse measurements that text would make categories, each seen about once."""
+    sample = list(itertools.islice(levels, 1000))
+    if len(sample) > 50 and sum(map(_is_measurement, sample)) > 0.8 * len(sample):
+        texts = (level for level in levels if isinstance(level, str))
+        example = min(texts, key=lambda text: any(map(str.isdigit, text)), default=None)
+        if example is not None:
+            raise ValueError(
+                f"X has numbers in {subject}, but also text such as {example!r:.40}. "
+                "Convert it to numbers, with NaN for gaps; or if its values are "
+                "labels, give it a category dtype or name it in categorical_features."
+            )
 
 
 def _level_offset(counts: Mapping[Any, int]) -> float:

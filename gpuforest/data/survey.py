@@ -63,11 +63,11 @@ def _mark_stray(
 ) -> None:
     """Mark a value that is new to a column of few values, or far outside any other."""
     value = real(block[row, features[column]])
+    least, greatest = extents[column, LEAST], extents[column, GREATEST]
     margin = extents[column, HALF_RANGE]
-    is_new = (value < extents[column, LEAST] - margin) | (
-        value > extents[column, GREATEST] + margin
-    )
-    if anywhere(is_exact[column]):
+    is_new = (value < least - margin) | (value > greatest + margin)
+    # Flags and the zeros of sparse columns are extremes, and so need no search.
+    if anywhere(is_exact[column] & (value != least) & (value != greatest)):
         differs = value != centres[column, find_bin(value, edges, column)]
         is_new = where(is_exact[column], differs & (value == value), is_new)
     is_stray[row, column] = is_new
@@ -128,13 +128,16 @@ def survey(
         return cuts
     mended, starts = np.unique(np.sort(columns), return_index=True)
     groups = np.split(values[np.argsort(columns)], starts[1:])
-    strays = np.full((len(mended), _STRAYS_PER_COLUMN), np.nan)
+    width = min(max(map(len, groups)), _STRAYS_PER_COLUMN)
+    strays = np.full((len(mended), width), np.nan)
     for stray_row, group in zip(strays, groups, strict=True):
         distinct = np.unique(group)
         picks = np.linspace(0, len(distinct) - 1, min(len(distinct), len(stray_row)))
         stray_row[: len(picks)] = distinct[picks.round().astype(int)]
-    sample = xp.astype(kernels.asarray(take_rows(sample, mended)), xp.float64)
-    sample = xp.concat([sample, kernels.asarray(strays)], axis=1)
+    sample = kernels.asarray(take_rows(sample, mended))
+    sample = xp.concat(
+        [sample, xp.astype(kernels.asarray(strays), sample.dtype)], axis=1
+    )
     if masses is not None:
         masses = xp.concat([masses, kernels.zeros(strays.shape[1]) + xp.min(masses)])
     again = _cut_columns(kernels, sample, masses, max_bins)

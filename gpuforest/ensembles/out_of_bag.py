@@ -9,15 +9,36 @@ from gpuforest.arrays import Array, to_host
 from gpuforest.data.table import Table
 from gpuforest.ensembles.sampling import Bags
 from gpuforest.formulas.elementary import maximum
+from gpuforest.formulas.layout import CHILD
 from gpuforest.formulas.primitives import Value, anywhere, real, where
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.model import Model
+from gpuforest.tree.sums import group_sums
 
 
 class OutOfBag(NamedTuple):
     predictions: Array  # (rows, value channels) on the device; NaN if never left out
     curve: Array  # (trees,) on the host: the error of the rows left out so far
     unseen: int  # Rows that no tree left out.
+
+
+def were_grown_on(
+    kernels: Kernels, model: Model, bags: Bags, bins: Array, active: Array | None
+) -> bool:
+    """Tell the training rows from others, or another order, which fill other leaves."""
+    trees, paths = model.trees, model.resident(kernels).paths
+    for tree in {0, trees.n_trees - 1}:
+        nodes = slice(*trees.offsets[tree : tree + 2])
+        roots = paths.roots[tree : tree + 1]
+        leaves = kernels.find_leaves(bins, paths._replace(roots=roots))[0, :]
+        is_drawn = bags.counts(kernels, tree, 1)[0, :] > 0
+        drawn = real(is_drawn if active is None else is_drawn & active)
+        found = group_sums(kernels, drawn, leaves, int(nodes.stop - nodes.start))
+        # A class of no weight is drawn, and yet is not counted.
+        is_short = to_host(found) < trees.counts[nodes]
+        if (is_short & (trees.links[nodes, CHILD] == 0)).any():
+            return False
+    return True
 
 
 def _tally_row(

@@ -13,6 +13,7 @@ from gpuforest.arrays import Array, to_host
 from gpuforest.data import Table, like_input, read_groups
 from gpuforest.data.limits import MAX_ROWS
 from gpuforest.ensembles.bagging import grow_forest, votes
+from gpuforest.ensembles.out_of_bag import were_grown_on
 from gpuforest.ensembles.sampling import Bags, FeatureBags
 from gpuforest.estimators.ensemble import StagedClassifier, WithMembers
 from gpuforest.estimators.fitted import Additive, Fitted
@@ -174,10 +175,14 @@ class Bagged(PermutationImportance, WithMembers):
             )
         is_same = bags.matches(previous.bags) if bags else previous.bags is None
         is_mixed = previous.has_mixed_bags or not is_same
+        if bags is not None and not is_mixed:
+            kernels, model = training.kernels, previous.model
+            rows = (model.bins(kernels, training.table), training.active)
+            is_mixed = not were_grown_on(kernels, model, bags.on(kernels), *rows)
         if is_mixed and self.oob_score:
             raise ValueError(
                 "Out-of-bag estimates after a warm start need the rows, weights, "
-                "groups and max_samples of the earlier trees."
+                "groups and max_samples of the earlier trees, in the same order."
             )
         return is_mixed
 

@@ -138,7 +138,8 @@ class Estimator(BaseEstimator):
             else:
                 if targets.shape[1] != previous.n_outputs:
                     raise ValueError(
-                        f"y has {targets.shape[1]} outputs, and had {previous.n_outputs}."
+                        f"y has {targets.shape[1]} outputs, "
+                        f"and had {previous.n_outputs}."
                     )
                 schema, seed = previous.schema, previous.seed
                 table = schema.read(X, owner)

@@ -13,6 +13,7 @@ import numpy as np
 
 from gpuforest.arrays import Array, to_host
 from gpuforest.ensembles.bagging import batches
+from gpuforest.ensembles.out_of_bag import were_grown_on
 from gpuforest.ensembles.sampling import Bags
 from gpuforest.explain.chances import standing_weights
 from gpuforest.formulas.elementary import count_below, maximum
@@ -30,7 +31,7 @@ from gpuforest.formulas.random import ORDER_STREAM, bits_for, derive, shuffled, 
 from gpuforest.formulas.routing import COLUMN_SHIFT, find_leaf, step_down
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.model import Model
-from gpuforest.tree.sums import group_sums, whole_weights
+from gpuforest.tree.sums import whole_weights
 
 _MARKS = 32  # Bits with which a row remembers the groups that it has tried.
 _WHOLE = 2.0**51  # A tree's greatest possible error, in fixed point.
@@ -173,26 +174,6 @@ def _guesses(
     return model.resident(kernels).values, 2.0 ** -max(exponent, -1000)
 
 
-def _check_rows(
-    kernels: Kernels, model: Model, bags: Bags, bins: Array, active: Array
-) -> None:
-    """Refuse other rows, or another order: they would not fill the trees' leaves."""
-    trees, paths = model.trees, model.resident(kernels).paths
-    for tree in {0, trees.n_trees - 1}:
-        nodes = slice(*trees.offsets[tree : tree + 2])
-        roots = paths.roots[tree : tree + 1]
-        leaves = kernels.find_leaves(bins, paths._replace(roots=roots))[0, :]
-        drawn = real((bags.counts(kernels, tree, 1)[0, :] > 0) & active)
-        found = group_sums(kernels, drawn, leaves, int(nodes.stop - nodes.start))
-        # A class of no weight is drawn, and yet is not counted.
-        is_short = to_host(found) < trees.counts[nodes]
-        if (is_short & (trees.links[nodes, CHILD] == 0)).any():
-            raise ValueError(
-                "Out-of-bag importance needs the X and y that were given to fit, with "
-                "their rows in the same order; these rows do not match the trees."
-            )
-
-
 def _uneven_weights(
     kernels: Kernels, bags: Bags, weights: Array | None
 ) -> Array | None:
@@ -241,7 +222,11 @@ def permutation_gains(
     paths, bags = model.resident(kernels).paths, bags.on(kernels)
     active = np.ones(n_rows, bool) if rows.weights is None else rows.weights > 0.0
     active = kernels.asarray(active)
-    _check_rows(kernels, model, bags, rows.bins, active)
+    if not were_grown_on(kernels, model, bags, rows.bins, active):
+        raise ValueError(
+            "Out-of-bag importance needs the X and y that were given to fit, with "
+            "their rows in the same order; these rows do not match the trees."
+        )
     jobs = batches(kernels, range(trees), n_rows, _ROW_BYTES * n_rows)
     guesses, unit = _guesses(kernels, model, rows.targets, class_counts)
     layers = [kernels.asarray(layer) for layer in _layers(model, groups)]

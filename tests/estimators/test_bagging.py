@@ -1,6 +1,7 @@
 """Bagging and forests, rebuilt from their own trees and samples."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn.linear_model
 import sklearn.tree
@@ -227,3 +228,22 @@ def test_a_trees_parameters_are_adopted(name):
         make(name, estimator=sklearn.linear_model.SGDClassifier()).fit(X, y)
     with pytest.raises(ValueError, match=f"Set max_bins on the {name}"):
         make(name, estimator=make(kind, max_bins=9)).fit(X, y)
+
+
+def test_a_warm_start_on_reordered_rows_has_no_out_of_bag_score():
+    X, y, _ = weighted_table("RandomForestRegressor", rows=200)
+    model = make("RandomForestRegressor", trees=30, oob_score=True, warm_start=True)
+    model.fit(X, y).set_params(n_estimators=31)
+    with pytest.raises(ValueError, match="in the same order"):
+        model.fit(X[::-1], y[::-1])
+    assert len(model.fit(X, y).oob_curve_) == 31
+
+
+def test_groups_may_be_a_multi_index():
+    X, y, _ = weighted_table("RandomForestRegressor", rows=200)
+    index = pd.MultiIndex.from_arrays([np.arange(200) % 7, np.arange(200) % 3])
+    first, second = (
+        make("RandomForestRegressor").fit(X, y, groups=groups).predict(X)
+        for groups in (index, list(index))
+    )
+    assert_array_equal(first, second)

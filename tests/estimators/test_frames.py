@@ -176,3 +176,42 @@ def test_boosting_learns_from_thousands_of_levels():
     X, y, new_X, new_y = postcodes(signal=1, rows=60_000)
     model = gpuforest.HistGradientBoostingRegressor(random_state=0, device="cpu")
     assert model.fit(X, y).score(new_X, new_y) > r2_score(new_y, new_X["area"]) + 0.05
+
+
+@pytest.mark.parametrize("spoil", ["stray", "text", "both"])
+def test_measurements_that_text_has_spoilt_are_refused(spoil):
+    y = np.random.default_rng(0).normal(size=200)
+    X = pd.DataFrame({"income": y}).astype(object if spoil == "stray" else str)
+    if spoil != "text":
+        X.loc[150, "income"] = "?"
+    example = "'0.12" if spoil == "text" else r"'\?'"
+    with pytest.raises(ValueError, match=f"column 'income'.*such as {example}"):
+        make("DecisionTreeRegressor").fit(X, y)
+    model = make("DecisionTreeRegressor", categorical_features=["income"])
+    assert model.fit(X, y).is_categorical_.all()
+
+
+@pytest.mark.parametrize("rows", [5, 500])
+@pytest.mark.parametrize("dtypes", [("f4", "f8"), ("f8", "f4")], ids=str)
+def test_fractional_levels_match_in_either_precision(dtypes, rows):
+    y = np.arange(500) % 19
+    X = np.round(y[:, None] / 10, 1)
+    model = make("DecisionTreeRegressor", categorical_features=[0])
+    model.fit(X.astype(dtypes[0]), y)
+    assert_array_equal(model.predict(X[:rows].astype(dtypes[1])), y[:rows])
+
+
+def test_arrow_chunks_may_each_have_a_dictionary():
+    parts = [[f"{part}-{level}" for level in range(100)] + [None] for part in "abc"]
+    small = pa.dictionary(pa.int8(), pa.string())
+    chunks = [pa.array(part).dictionary_encode("encode").cast(small) for part in parts]
+    X, y = pa.table({"c": pa.chunked_array(chunks)}), np.arange(303.0)
+    plain = pd.DataFrame({"c": np.concatenate(parts)})
+    model = make("DecisionTreeRegressor")
+    assert_array_equal(model.fit(X, y).predict(X), model.fit(plain, y).predict(plain))
+
+
+def test_a_large_table_tells_more_levels_apart():
+    codes = np.arange(120_000) % 6000
+    X, y = pd.DataFrame({"c": pd.Categorical(codes)}), codes % 7
+    assert make("DecisionTreeRegressor").fit(X, y).score(X, y) == 1.0
