@@ -40,8 +40,6 @@ class CustomLoss(ABC):
 
 
 class AdaptedLoss(Loss):
-    is_replayable = False  # The user's code may do anything between two kernels.
-
     def __init__(self, custom: CustomLoss, classes: int) -> None:
         if custom.link not in (("identity",) if classes else ("identity", "log")):
             raise ValueError(
