@@ -9,6 +9,7 @@ def count(case: Case, names: list[str], options: Options) -> Entries:
     """Count a fit, what one more round or tree adds to it, and a prediction."""
     with on_device(case, options) as (split, runtime):
         counters = runtime.counters
+        counters.capacity = 80 * 10**9  # An H100's, so that histograms fit.
 
         def take() -> dict[str, int]:
             counts = {
