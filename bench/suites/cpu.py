@@ -81,6 +81,29 @@ FOREST = [
     *(_forest(name, time_fit, *work) for name, work in REAL_FOREST_WORK.items()),
 ]
 
+# No kernel was tuned on these. Keep it so.
+UNTUNED = [
+    Case(
+        "untuned",
+        name,
+        time_fit,
+        table,
+        model,
+        BOOSTERS if model.is_booster else FORESTS,
+        Goal(2),
+    )
+    for name, (table, model) in {
+        "boosting-adult": (_with_categories("adult"), booster(100)),
+        "boosting-barcelona": (TABLES["barcelona_2018"], booster(100)),
+        "boosting-grants": (TABLES["grants_other"], booster(100)),
+        "boosting-60k-100": (Generated(60_000, 100, classes=0), booster(50, 6)),
+        "forest-adult": (TABLES["adult"], forest(100)),
+        "forest-california": (TABLES["california"], forest(50, max_features=1.0)),
+        "forest-grants": (TABLES["grants_other"], forest(100)),
+        "forest-60k-100": (Generated(60_000, 100, classes=4), forest(30)),
+    }.items()
+]
+
 # Each model, with its classes, and its trees for 2,000 and for 200,000 rows.
 CLASSICAL_MODELS = {
     "tree": (Model("DecisionTree"), 2, 1, 1),
@@ -206,6 +229,7 @@ SERVING = [
 CASES = [
     *BOOSTING,
     *FOREST,
+    *UNTUNED,
     *CLASSICAL,
     *PREDICTION,
     *ONE_ROW,
