@@ -74,7 +74,7 @@ def compare_with_cpu(case: Case, names: list[str], options: Options) -> Entries:
 
 
 def profile(case: Case, names: list[str], options: Options) -> Entries:
-    """Time each kernel of a warm fit with CUDA events, and with nothing replayed."""
+    """Time each kernel of a warm fit with CUDA events."""
     import cupy
 
     from gpuforest.kernels.cuda.runtime import Runtime
@@ -91,9 +91,7 @@ def profile(case: Case, names: list[str], options: Options) -> Entries:
 
     warm_up(case, OURS, split, options)
     contender = create(OURS, case.model, split.classes, options)
-    with mock.patch.multiple(
-        Runtime, launch=timed_launch, replayable=lambda self, work: work
-    ):
+    with mock.patch.object(Runtime, "launch", timed_launch):
         seconds = seconds_of(lambda: contender.fit(split.X, split.y), options)
     totals = {
         name: sum(cupy.cuda.get_elapsed_time(*pair) for pair in pairs)

@@ -17,7 +17,7 @@ from cupyx import jit
 
 from gpuforest.arrays import to_host
 from gpuforest.kernels.cuda.compiler import Source
-from tests.cuda.planting import copy, empty, zeros
+from tests.cuda.planting import copy, empty
 from tests.emulator.nvrtc import ARCHITECTURES, compile_for_gpu
 from tests.emulator.runtime import EmulatedRuntime
 from tests.emulator.specialisations import faults_of
@@ -89,20 +89,6 @@ def test_host_reads_are_counted(runtime):
         runtime.counters.reset()
         read()
         assert runtime.counters.host_reads == 1
-
-
-def test_work_that_a_graph_cannot_replay(runtime):
-    values, sizes = runtime.upload(zeros(8)), iter([8, 8, 8, 4])
-    resized = runtime.replayable(
-        lambda: runtime.launch(copy, 1, next(sizes), (values, empty(runtime, 8)))
-    )
-    reading = runtime.replayable(lambda: int(values[0]))
-    for work in (resized, resized, resized, reading):
-        work()
-    with pytest.raises(KernelError, match="changes its launches"):
-        resized()
-    with pytest.raises(KernelError, match="reads from the device"):
-        reading()
 
 
 def test_hooks_nest_and_are_removed():

@@ -1,13 +1,11 @@
 """What only a real GPU can show."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from gpuforest.kernels.choice import CudaUnavailableError
-from tests.engine.cases import CASES, GROWTHS, tree
+from tests.engine.cases import GROWTHS, tree
 from tests.engine.equality import assert_same_model, assert_same_trees
 
 pytestmark = pytest.mark.usefixtures("needs_hardware")
@@ -95,19 +93,3 @@ def test_subnormal_float64_features_are_not_zero(cupy, rows):
     for move in (np.asarray, cupy.asarray):
         fitted = case.fit(data, move, device="cuda")
         assert_same_model(fitted, expected, X, cupy.asarray)
-
-
-@pytest.mark.parametrize(
-    "name", ["newton-multiclass", "newton-categories", "newton-stopping"]
-)
-def test_replayed_rounds_equal_launched_ones(gpu, name):
-    case = CASES[name]
-    data = case.data(rows=20_000)
-    with mock.patch.object(
-        gpu.runtime, "replayable", wraps=gpu.runtime.replayable
-    ) as replayable:
-        replayed = case.fit(data, device="cuda", max_iter=20)
-        replayable.assert_called()
-        replayable.side_effect = lambda work: work
-        launched = case.fit(data, device="cuda", max_iter=20)
-    assert_same_model(replayed, launched, data.unseen, gpu.upload)

@@ -101,7 +101,6 @@ class EmulatedRuntime:
         self.counters.capacity = free_bytes
         self.launched = {}  # Its keys are each (kernel, signature, threads), in order.
         self._random = np.random.default_rng(seed)
-        self._trace = None  # The launches of the replayable work that is running.
 
     def watching(self):
         """Hook array_api_strict inside a `with` block, which gets the counters."""
@@ -132,9 +131,6 @@ class EmulatedRuntime:
         shared = self._allocate_shared(kernel, program, shared_bytes)
         self.launched[kernel, signature, threads] = None
         self.counters.kernels[kernel.__name__] += 1
-        if self._trace is not None:
-            shapes = [getattr(value, "shape", value) for value in arguments]
-            self._trace.append((kernel, blocks, threads, shared_bytes, shapes))
 
         operands = (Operand * (len(names) + len(shared)))()
         placed, flags = [], []
@@ -207,27 +203,6 @@ class EmulatedRuntime:
         watch.require_written("download", [array])
         self.counters.read("download", data)
         return data.copy()
-
-    def replayable(self, work):
-        """Run the work anew each time, but refuse what a CUDA graph cannot replay."""
-        counters, traces = self.counters, []
-
-        def replay():
-            before = counters.host_reads, counters.uploads, counters.operations.copy()
-            self._trace = []
-            try:
-                results, launches = work(), self._trace
-            finally:
-                self._trace = None
-            if (counters.host_reads, counters.uploads) != before[:2] and traces:
-                raise KernelError("replayed work reads from the device, or uploads")
-            # The first run is not recorded, so it may differ.
-            traces[2:] = [(launches, counters.operations - before[2])]
-            if traces[1:] and traces[-1] != traces[1]:
-                raise KernelError("replayed work changes its launches or their scalars")
-            return results
-
-        return replay
 
     @staticmethod
     def _data_of(array):

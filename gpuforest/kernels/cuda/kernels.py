@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpuforest.arrays import Array
 from gpuforest.formulas.layout import BINS, COUNT, OPEN, VALUES
-from gpuforest.kernels.base import Kernels, Routine, Work
+from gpuforest.kernels.base import Kernels, Routine
 from gpuforest.kernels.cuda import histograms, prediction, rows, warp_search
 from gpuforest.kernels.cuda.block_search import block_search_kernel
 from gpuforest.kernels.cuda.candidates import Variant
@@ -37,9 +37,6 @@ class CudaKernels(Kernels):
 
     def free_bytes(self) -> int:
         return self.runtime.free_bytes()
-
-    def replayable(self, work: Work) -> Work:
-        return self.runtime.replayable(work)
 
     def asarray(self, array: Array) -> Array:
         return self.runtime.asarray(array)

@@ -11,7 +11,6 @@ import cupy
 import numpy as np
 
 from gpuforest.arrays import Array, Namespace, to_host
-from gpuforest.kernels.base import Work
 from gpuforest.kernels.cuda.compiler import HEADERS, Function, Signature, transpile
 
 _NARROW_BYTES = 2**31
@@ -36,39 +35,6 @@ def _load(
         limit = runtime.shared_bytes - loaded.shared_size_bytes
         loaded.max_dynamic_shared_size_bytes = limit
     return loaded.kernel
-
-
-class _Replay:
-    """Runs work once, which compiles its kernels; then records it as a CUDA graph."""
-
-    def __init__(self, work: Work) -> None:
-        self._work, self._has_run = work, False
-        self._graph: Any = None
-        self._memory: list[Any] = []  # The graph uses it for as long as it lives.
-
-    def _record(self) -> None:
-        stream, allocator = cupy.cuda.get_current_stream(), cupy.cuda.get_allocator()
-
-        def allocate(size: int) -> Any:
-            with stream:  # The stream that will replay it.
-                self._memory.append(allocator(size))
-            return self._memory[-1]
-
-        recorder = cupy.cuda.Stream(non_blocking=True)
-        with cupy.cuda.using_allocator(allocate), recorder:
-            recorder.begin_capture()
-            try:
-                self._work()
-            finally:
-                self._graph = recorder.end_capture()
-
-    def __call__(self) -> None:
-        if not self._has_run:
-            self._has_run = True
-            return self._work()
-        if self._graph is None:
-            self._record()
-        self._graph.launch()
 
 
 class Runtime:
@@ -124,9 +90,6 @@ class Runtime:
     def reinterpret(self, array: Array, dtype: Any) -> Array:
         """View a contiguous array's bytes as another dtype, along the last axis."""
         return array.view(dtype)
-
-    def replayable(self, work: Work) -> Work:
-        return _Replay(work)
 
 
 @functools.cache
