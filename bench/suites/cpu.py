@@ -30,6 +30,7 @@ BOOSTING_TABLES = {
     "diamonds": (_with_categories("diamonds"), 100),
     "flights": (_with_categories("flights"), 50),
     "covertype": (TABLES["covertype_50k"], 20),
+    "grants": (TABLES["grants_other"], 100),
 }
 BOOSTING = [
     Case(
@@ -95,7 +96,6 @@ UNTUNED = [
     for name, (table, model) in {
         "boosting-adult": (_with_categories("adult"), booster(100)),
         "boosting-barcelona": (TABLES["barcelona_2018"], booster(100)),
-        "boosting-grants": (TABLES["grants_other"], booster(100)),
         "boosting-60k-100": (Generated(60_000, 100, classes=0), booster(50, 6)),
         "forest-adult": (TABLES["adult"], forest(100)),
         "forest-california": (TABLES["california"], forest(50, max_features=1.0)),

@@ -12,7 +12,7 @@ TILE_COLUMNS = 32  # Most columns whose histograms are filled at once.
 PLANE = BINS + 8  # A column's cells. The extra ones keep columns off one cache set.
 AHEAD = 24  # Rows between a prefetch and its use.
 RANKED_ROWS = 128  # Up to here, a node's cells may go by rank, not by bin.
-FEW_ROWS = 96  # Up to here, reading a node's rows beats scanning stored bins.
+SCREENED_ROWS = 16  # Up to here, comparing all pairs of rows beats any histogram.
 
 # Entries of a worker's `integers`.
 OWN_BINS, RANKED_BINS, SORT_KEYS, ORDER, BEST_SET = range(0, 5 * PLANE, PLANE)
@@ -36,6 +36,8 @@ class Packing(NamedTuple):
         Array  # (columns + 1, 3) int64. FIRST_COLUMN goes by pack, the rest by column.
     )
     packs: int
+    packed_rows: int  # Fewer do not pay for taking the packs' cells apart.
+    few_rows: int  # Up to here, reading a node's rows beats scanning stored bins.
 
 
 class Job(NamedTuple):

@@ -27,7 +27,7 @@ _HISTOGRAM_BYTES = 1 << 30
 _NO_INTEGERS = np.empty((0, 0), np.int64)
 _NO_BINS, _NO_SCRATCH = np.empty((0, 0), np.uint8), np.empty((0, 0, 0), np.uint8)
 _NO_REALS, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
-_NO_PACKING = Packing(_NO_BINS, _NO_INTEGERS, 0)
+_NO_PACKING = Packing(_NO_BINS, _NO_INTEGERS, 0, 0, 0)
 
 _driver = functools.cache(driver)
 _routine: Any = None  # Bound for each routine.
@@ -171,7 +171,8 @@ class CpuKernels(Kernels):
                 cancelled.set()
 
     def histogram_slots(self, wanted: int, columns: int, bins: int) -> Array:
-        slot = (columns, VALUES + 1, -(-bins // WIDTH) * WIDTH)
+        # An odd number of cache lines keeps columns of few bins off one cache set.
+        slot = (columns, VALUES + 1, (-(-bins // WIDTH) | 1) * WIDTH)
         slot_bytes = 8 * math.prod(slot)
         budget = _HISTOGRAM_BYTES
         if wanted * slot_bytes > budget // 16:

@@ -16,20 +16,22 @@ from gpuforest.formulas.layout import (
 )
 from gpuforest.formulas.primitives import where
 from gpuforest.formulas.splitting import drawn_column
-from gpuforest.kernels.cpu.job import MEMBERS, PLANE, QUAD, Job
+from gpuforest.kernels.cpu.job import MEMBERS, PLANE, QUAD, SCREENED_ROWS, Job
 from gpuforest.kernels.cpu.lanes import WIDTH, bits_of, load, reals, store
 from gpuforest.kernels.cpu.scan import Planes, Target, best_by_lane, greatest
 from gpuforest.kernels.cpu.views import stack_integers, tail
 
-_MOST_ROWS = 16
-_CODES = _MOST_ROWS * WIDTH
+_CODES = SCREENED_ROWS * WIDTH
 
 
 def can_screen(job: Job, count: int) -> bool:
     search, outputs = job.search, job.labels.shape[1] + job.statistics.shape[2] - 1
     is_plain = search.criterion == SQUARED and not search.constrained
     return bool(
-        2 < count <= _MOST_ROWS and outputs == 1 and is_plain and not search.random_cuts
+        2 < count <= SCREENED_ROWS
+        and outputs == 1
+        and is_plain
+        and not search.random_cuts
     )
 
 

@@ -222,7 +222,7 @@ def search_item(item: int, worker: int, arguments: Any) -> None:
     is_stored = division.first_slot >= 0
     columns, draws = (0, n_columns), (division.first_draw, division.stop_draw)
     if is_stored:
-        tiles, (_, layout, n_packs) = division.tiles, job.packing
+        tiles, layout, n_packs = division.tiles, job.packing.layout, job.packing.packs
         packs = (n_packs * tile // tiles, n_packs * (tile + 1) // tiles)
         columns = (layout[packs[0], FIRST_COLUMN], layout[packs[1], FIRST_COLUMN])
         if not search.is_shuffled:

@@ -12,7 +12,6 @@ from gpuforest.formulas.layout import BINS, COLUMN_BINS, COUNT, OPEN, SLOT, TREE
 from gpuforest.kernels.cpu.histograms import no_sums, rows_of, take_quads
 from gpuforest.kernels.cpu.instructions import lock, prefetch, quad, unlock
 from gpuforest.kernels.cpu.job import (
-    FEW_ROWS,
     FINISHED_PARTS,
     FIRST_COLUMN,
     LOCK,
@@ -20,6 +19,7 @@ from gpuforest.kernels.cpu.job import (
     PLANE,
     QUAD,
     RADIX,
+    SCREENED_ROWS,
     TILE_COLUMNS,
     Division,
     Job,
@@ -29,7 +29,7 @@ from gpuforest.kernels.cpu.lanes import WIDTH, load, reals, store
 from gpuforest.kernels.cpu.views import tail
 
 PART_ROWS = 8192  # A part must have enough rows to pay for merging its histograms.
-_PACKED_ROWS = 384  # Fewer do not pay for taking the packs' cells apart.
+_PACK_ADDS = 384  # Taking a pack's cells apart costs as much as this many adds.
 _AHEAD = 12  # Rows between a prefetch and its use.
 _COLUMN = PLANE * QUAD
 
@@ -44,9 +44,11 @@ def pack_columns(bins: Array, by_column: Array) -> Packing:
             firsts.append(column)
             cells = radix
     layout = np.zeros((len(by_column) + 1, 3), np.int64)
-    if len(firsts) > 0.85 * len(by_column) or len(bins) < 2 * _PACKED_ROWS:
+    few_rows = max(SCREENED_ROWS, int(radices.mean()) * 3 // 8)
+    packed_rows = _PACK_ADDS * len(firsts) // max(len(by_column) - len(firsts), 1)
+    if len(firsts) > 0.85 * len(by_column) or len(bins) < 2 * packed_rows:
         layout[:, FIRST_COLUMN] = np.arange(len(layout))
-        return Packing(bins, layout, len(by_column))
+        return Packing(bins, layout, len(by_column), len(bins) + 1, few_rows)
     layout[: len(firsts) + 1, FIRST_COLUMN] = [*firsts, len(by_column)]
     layout[:-1, LOWEST_BIN], layout[:-1, RADIX] = lowest, radices
     codes = np.empty((len(bins), len(firsts)), np.uint8)
@@ -56,7 +58,7 @@ def pack_columns(bins: Array, by_column: Array) -> Packing:
             digits *= np.uint8(radices[column] % BINS)
             digits += by_column[column] - lowest[column]
         codes[:, pack] = digits
-    return Packing(codes, layout, len(firsts))
+    return Packing(codes, layout, len(firsts), packed_rows, few_rows)
 
 
 def _add_rows(
@@ -115,7 +117,7 @@ def _hand_over(
 
 
 def has_histogram(job: Job, node: int) -> bool:
-    return bool(job.nodes[node, OPEN] and job.sums[node, COUNT] > FEW_ROWS)
+    return bool(job.nodes[node, OPEN] and job.sums[node, COUNT] > job.packing.few_rows)
 
 
 def store_histograms(
@@ -148,7 +150,7 @@ def store_histograms(
     scratch, layout = tail(job.cells, (worker, 0)), job.packing.layout
     spare = tail(scratch, TILE_COLUMNS * _COLUMN)
 
-    is_packed = job.packing.packs < job.columns.shape[0] and count >= _PACKED_ROWS
+    is_packed = count >= job.packing.packed_rows
     table, (start, stop) = job.packing.codes, packs
     if not is_packed:
         table = job.bins
