@@ -54,7 +54,7 @@ class _CalleeLibrary(codegen.JITCodeLibrary):
     """LLVM code that is only ever inlined.
 
     Numba would optimise it and make machine code of it, and again for every caller on
-    the way up to the kernel. Doing so once halves the time to compile.
+    the way up to the kernel. Doing so once saves two fifths of the time.
     """
 
     def _optimize_final_module(self) -> None:
