@@ -36,7 +36,7 @@ def _partition(levels: int, share: float = 1.0) -> Pass:
     return Pass("partition", share * moved, share * 9 * levels)
 
 
-def _boosting_passes(features: int, levels: int) -> list[Pass]:
+def _boosting_passes(features: int, levels: int, classes: int) -> list[Pass]:
     row_bytes, tiles = 8 * math.ceil(features / 8), math.ceil(features / 32)
     # Below the root, subtraction spares the larger sibling.
     shares = [1.0] + [0.5] * (levels - 1)
@@ -44,8 +44,9 @@ def _boosting_passes(features: int, levels: int) -> list[Pass]:
         share * (row_bytes + tiles * (4 + _gathered(16, depth)))
         for depth, share in enumerate(shares)
     )
+    odds = 32 * (classes > 2)  # The softmax writes them, rewrites them and reads them.
     return [
-        Pass("gradients, their scale and rounding", 32 + 16 + 36, 16),
+        Pass("gradients, their scale and rounding", 32 + 16 + 36 + odds, 16),
         Pass(
             "histograms",
             moved,
@@ -82,7 +83,8 @@ def estimate(case: Case, names: list[str], options: Options) -> Entries:
     depth, trees = model.parameters.get("max_depth"), model.size
     if model.is_booster:
         leaves = model.parameters.get("max_leaf_nodes", 31)
-        passes = _boosting_passes(data.features, depth or leaves.bit_length() + 1)
+        levels = depth or leaves.bit_length() + 1
+        passes = _boosting_passes(data.features, levels, data.classes)
         trees *= data.classes if data.classes > 2 else 1
     else:
         levels = min(depth or math.inf, math.ceil(math.log2(_IN_BAG * data.rows)))
