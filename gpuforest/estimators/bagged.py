@@ -271,7 +271,7 @@ class Bagged(PermutationImportance, WithMembers):
         if fitted.bags is None:
             return [np.arange(fitted.attributes["_n_rows"]) for _ in range(trees)]
         rows = np.arange(fitted.bags.n_rows)
-        kernels = choose_kernels("cpu", self.kernels, self.n_jobs, rows, False)
+        kernels = choose_kernels("cpu", self.kernels, self.n_jobs, rows)
         return [
             np.repeat(rows, fitted.bags.counts(kernels, tree, 1)[0])
             for tree in range(trees)

@@ -144,8 +144,8 @@ class Estimator(BaseEstimator):
                 schema, seed = previous.schema, previous.seed
                 table = schema.read(X, owner)
         place = (self.device, self.kernels, self.n_jobs)
-        kernels = choose_kernels(*place, table.origin, fitting=True)
-        with kernels.activate():
+        kernels = choose_kernels(*place, table.origin, n_rows * table.n_features)
+        with kernels.fitting():
             targets = kernels.asarray(targets)
             weights = None if weights is None else kernels.asarray(weights)
             yield Training(
@@ -164,7 +164,7 @@ class Estimator(BaseEstimator):
         """Check X, and choose kernels where it is, so that host data needs no GPU."""
         table = self._fitted.schema.read(X, type(self).__name__)
         device = "cpu" if self.device == "cpu" else "auto"
-        kernels = choose_kernels(device, self.kernels, self.n_jobs, table.origin, False)
+        kernels = choose_kernels(device, self.kernels, self.n_jobs, table.origin)
         return kernels, table
 
     def _additive_form(self) -> Additive | None:

@@ -123,7 +123,7 @@ class TreeView:
     def apply(self, X: Any) -> Array:
         """Give each row's leaf."""
         table = self._fitted.schema.read(X, "the tree")
-        kernels = choose_kernels("cpu", "native", None, table.origin, False)
+        kernels = choose_kernels("cpu", "native", None, table.origin)
         with kernels.activate():
             return self._fitted.model.leaves(kernels, table)[0].astype(np.intp)
 

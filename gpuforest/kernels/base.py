@@ -34,6 +34,10 @@ class Kernels(ABC):
         """Enter this around any work on the set's arrays."""
         return nullcontext()
 
+    def fitting(self) -> AbstractContextManager[Any]:
+        """Enter this around a whole fit, in place of `activate`."""
+        return self.activate()
+
     @abstractmethod
     def asarray(self, array: Array) -> Array:
         """Give an array of any library as a C-contiguous one on this device."""

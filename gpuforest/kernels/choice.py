@@ -73,7 +73,7 @@ def _cpu_kernels() -> type:
 
 
 def choose_kernels(
-    device: str, kernel_set: str, n_jobs: int | None, data: Array, fitting: bool
+    device: str, kernel_set: str, n_jobs: int | None, data: Array, fit_cells: int = 0
 ) -> Kernels:
     """Choose for `data`, any array of the library and device that hold the input.
 
@@ -84,7 +84,7 @@ def choose_kernels(
     if device.startswith("cuda:"):
         index = int(device.removeprefix("cuda:"))
     uses_gpu = device != "cpu" and (
-        device != "auto" or index is not None or (fitting and _has_gpu())
+        device != "auto" or index is not None or (fit_cells > 0 and _has_gpu())
     )
     if uses_gpu:
         runtime = open_gpu(index)

@@ -62,6 +62,8 @@ class Grower:
         xp, rows = kernels.xp, data.n_rows
         self.kernels, self.plan, self.trees = kernels, plan, trees
         self.steps: list[Step] = []
+        # A criterion that sums cannot give has its own `Kernels.find_splits`.
+        self.own_search: Refresh | None = None
         # On the device, so that a replayed step moves on to new random keys.
         self.first_tree = kernels.asarray(np.array([first_tree], np.int64))
         self.roots = kernels.arange(0, trees)
@@ -163,7 +165,7 @@ class Grower:
         # A cycle through `_stages` would keep the arrays until a garbage collection.
         advance = functools.partial(Grower._advance, weakref.proxy(self))
         work = functools.partial(advance, step, parents, candidates, refresh)
-        if not self._has_fixed_shapes or refresh is not None:
+        if not self._has_fixed_shapes or refresh or self.own_search:
             return _Stage(step, work, candidates)
         self._stages[number] = _Stage(step, kernels.replayable(work), candidates)
         return self._stages[number]
@@ -192,7 +194,10 @@ class Grower:
             refresh(step)
         if candidates is None:
             return
-        kernels.find_splits(space, step)
+        if self.own_search is None:
+            kernels.find_splits(space, step)
+        else:
+            self.own_search(step)
         arrays = (space.centres, space.units, space.nodes, space.scores, space.sums)
         kernels.each(nodes.settle_split, step.size, step.first, *arrays)
         if self._ranking is not None:

@@ -182,7 +182,7 @@ def test_portable_kernels_give_the_same_bits(short_legs, library):
 
 
 def test_cuda_kernels_give_the_same_bits(short_legs, gpu):
-    kernels = choose_kernels("cuda", "native", None, np.empty(0), fitting=False)
+    kernels = choose_kernels("cuda", "native", None, np.empty(0))
     model, X = random_model([5, 2, 0, 6, 3, 4], width=2, turns=2), random_rows(140)
     np.testing.assert_array_equal(explain(kernels, model, X), explain(CPU, model, X))
 
