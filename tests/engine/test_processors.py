@@ -14,14 +14,14 @@ import gpuforest
 SCRIPT = """
 import pickle, sys
 from llvmlite import binding
-from gpuforest.kernels.cpu.compiler import _notice
+from gpuforest.kernels.cpu.compiler import kernels_by_name
 from tests.engine.test_processors import predictions
 
 results = predictions()
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
 arm = binding.Target.from_triple("aarch64-linux-gnu").create_target_machine(opt=0)
-for kernel in _notice.awaited:
+for kernel in kernels_by_name.values():
     for code in kernel.inspect_llvm().values():
         # The one instruction that is emitted only for x86.
         code = code.replace("llvm.x86.sse2.pause", "pause")

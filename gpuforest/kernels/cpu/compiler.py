@@ -1,22 +1,24 @@
-"""Compile plain Python functions with Numba, and keep the result on disk."""
+"""Compile plain Python functions with Numba."""
 
-import contextlib
 import functools
-import hashlib
 import logging
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numba
-from numba.core import codegen, compiler, event
+from numba import types
+from numba.core import codegen, compiler, event, registry
 from numba.extending import overload
 
-from gpuforest import formulas
 from gpuforest.formulas import primitives
+from gpuforest.kernels.cpu import instructions, lanes, views
 from gpuforest.kernels.cpu import primitives as cpu_primitives
+from gpuforest.kernels.cpu.cache import DiskCache
+from gpuforest.kernels.cpu.fingerprint import fingerprint, source_digest
+from gpuforest.kernels.cpu.pool import shielded
+from gpuforest.kernels.host import no_fork
 from gpuforest.kernels.linking import reachable
 
 Function = Callable[..., Any]
@@ -25,17 +27,20 @@ Function = Callable[..., Any]
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 # `_CalleeLibrary` overrides private methods. A later Numba compiles the slow way.
 _LAST_CHECKED_NUMBA = (0, 68)
+# These give operators and primitives their meaning, so every kernel depends on them.
+_TOOLCHAIN = [
+    source_digest(module.__name__)
+    for module in (cpu_primitives, instructions, lanes, views, sys.modules[__name__])
+]
 
 
 class _Notice(event.Listener):
     """Explains the wait, once in a process, when a kernel of ours is not on disk."""
 
-    def __init__(self) -> None:
-        self.awaited: set[Function] = set()
-        self._is_due = True
+    _is_due = True
 
     def on_start(self, compilation: Any) -> None:
-        if self._is_due and compilation.data["dispatcher"] in self.awaited:
+        if self._is_due and isinstance(compilation.data["dispatcher"], _Kernel):
             self._is_due = False
             logging.getLogger("gpuforest").warning(
                 "gpuforest is compiling its CPU kernels for this machine, which takes "
@@ -46,8 +51,7 @@ class _Notice(event.Listener):
         """Numba requires this method."""
 
 
-_notice = _Notice()
-event.register("numba:compile", _notice)
+event.register("numba:compile", _Notice())
 
 
 class _CalleeLibrary(codegen.JITCodeLibrary):
@@ -88,22 +92,47 @@ def _make_callable(function: Function) -> None:
     overload(function, jit_options=options, strict=False)(lambda *arguments: function)
 
 
-@functools.cache
-def _digest(path: Path) -> bytes:
-    return hashlib.sha256(path.read_bytes()).digest()
+def _plain_type(kind: Any) -> Any:
+    """Forget whether arrays are writable or aligned, which views never ask."""
+    if isinstance(kind, types.Array):
+        return types.Array(kind.dtype, kind.ndim, kind.layout)
+    if isinstance(kind, types.BaseTuple):
+        parts = [_plain_type(part) for part in kind]
+        return types.BaseTuple.from_types(parts, getattr(kind, "instance_class", None))
+    return kind
 
 
-def _fingerprint(functions: list[Any]) -> str:
-    """Name a kernel by all its source: Numba's cache only notices the first file's."""
-    folders = (
-        Path(module.__file__ or "").parent for module in (formulas, cpu_primitives)
-    )
-    paths = {path for folder in folders for path in folder.glob("*.py")}
-    paths |= {Path(sys.modules[each.__module__].__file__ or "") for each in functions}
-    names = " ".join(function.__qualname__ for function in functions).encode()
-    return hashlib.sha256(names + b"".join(map(_digest, sorted(paths)))).hexdigest()[
-        :16
-    ]
+class _Kernel(registry.CPUDispatcher):
+    """Numba's dispatcher, which loads or compiles code for new types of arguments."""
+
+    def __init__(self, function: Any, callees: list[Function]) -> None:
+        options = {"nopython": True, "nogil": True, **_OPTIONS}
+        super().__init__(function, targetoptions=options)
+        self._cache = DiskCache(function.__qualname__)
+        for callee in callees:
+            if callee.__module__ != primitives.__name__:
+                _make_callable(callee)
+
+    def _compile_for_args(self, *arguments: Any) -> Any:
+        # LLVM runs for seconds on end, and its callbacks swallow KeyboardInterrupt.
+        load = super()._compile_for_args
+
+        def load_between_forks() -> Any:
+            with no_fork:
+                return load(*arguments)
+
+        return shielded(load_between_forks)
+
+    def compile(self, signature: Any) -> Any:
+        plain = tuple(map(_plain_type, signature))
+        entry_point = super().compile(plain)
+        if plain != signature and signature not in self.overloads:
+            self._insert([kind._code for kind in signature], entry_point, False)
+            self.overloads[signature] = self.overloads[plain]
+        return entry_point
+
+
+kernels_by_name: dict[str, _Kernel] = {}
 
 
 def bind(template: Any, **names: Any) -> Any:
@@ -114,15 +143,10 @@ def bind(template: Any, **names: Any) -> Any:
 def compile_kernel(function: Any, name: str, *callees: Function) -> Function:
     """Compile lazily. `callees` are those that the function reaches by other means."""
     functions = [each for root in (function, *callees) for each in reachable(root)]
-    for callee in functions[1:]:
-        if callee.__module__ != primitives.__name__:
-            _make_callable(callee)
+    code = fingerprint(_TOOLCHAIN, function.__module__, function, callees)
     function = bind(function)
-    function.__qualname__ = f"{name.lstrip('_')}_{_fingerprint(functions)}"
-    kernel = numba.njit(nogil=True, **_OPTIONS)(function)
-    # It fails if neither the package's folder nor the user's cache can be written.
-    with contextlib.suppress(RuntimeError):
-        kernel.enable_caching()
-    _notice.awaited.add(kernel)
-    compiled: Function = kernel
-    return compiled
+    function.__qualname__ = name = f"{name.lstrip('_')}_{code}"
+    with no_fork:
+        if name not in kernels_by_name:
+            kernels_by_name[name] = _Kernel(function, functions[1:])
+    return kernels_by_name[name]

@@ -1,5 +1,6 @@
 """Machine operations that Numba lacks, as portable LLVM. Arrays are flat views."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -105,6 +106,17 @@ def pause(typing_context: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(), generate
+
+
+@intrinsic
+def whole_seconds(typing_context: Any) -> Any:
+    """Read the C library's calendar clock, the cheapest that every system has."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        name = "_time64" if os.name == "nt" else "time"
+        return call_llvm(builder, name, _INT64, cgutils.voidptr_t(None))
+
+    return types.int64(), generate
 
 
 @intrinsic
