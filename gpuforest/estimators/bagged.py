@@ -4,10 +4,9 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, replace
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, RealNotInt
 
 from gpuforest.arrays import Array, to_host
 from gpuforest.data import Table, like_input, read_groups
@@ -24,6 +23,7 @@ from gpuforest.estimators.out_of_bag import (
     tally_out_of_bag,
 )
 from gpuforest.estimators.parameters import at_least, one_of, parameter, with_parameters
+from gpuforest.estimators.sklearn_private import Interval, RealNotInt
 from gpuforest.estimators.training import Training, product
 from gpuforest.estimators.tree_view import visited_nodes
 from gpuforest.explain.state import SAMPLE_WEIGHT
@@ -85,6 +85,8 @@ class Bagged(PermutationImportance, WithMembers):
     )
 
     _is_multi_output = True
+    # Routed groups are a splitter's, unless `set_fit_request` asks for them.
+    __metadata_request__fit: ClassVar = {"groups": False}
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

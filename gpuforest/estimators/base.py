@@ -6,16 +6,19 @@ from dataclasses import KW_ONLY
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, InvalidParameterError
 
 from gpuforest.arrays import Array, namespace_of
 from gpuforest.data import Table, count_rows, learn_table, read_weights
 from gpuforest.data.libraries import device_of
 from gpuforest.estimators.fitted import Additive, Fitted
 from gpuforest.estimators.parameters import one_of, parameter, with_parameters
+from gpuforest.estimators.sklearn_private import (
+    Interval,
+    InvalidParameterError,
+    SklearnEstimator,
+)
 from gpuforest.estimators.training import Training, read_y
 from gpuforest.formulas.layout import BINS
 from gpuforest.formulas.random import KEY_MASK
@@ -27,7 +30,7 @@ Finish = Callable[[Kernels, Array, Any], Any]
 
 
 @with_parameters
-class Estimator(BaseEstimator):
+class Estimator(SklearnEstimator):
     """The base of all gpuforest's estimators."""
 
     _: KW_ONLY
@@ -76,6 +79,15 @@ class Estimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in self.__dict__
 
+    def __dir__(self) -> list[str]:
+        """List the properties without computing them, as scikit-learn would."""
+        is_fitted = self.__sklearn_is_fitted__()
+        return [
+            name
+            for name in object.__dir__(self)
+            if is_fitted or not isinstance(getattr(type(self), name, None), property)
+        ]
+
     @property
     def _fitted(self) -> Fitted:
         fitted: Fitted | None = self.__dict__.get("_state")
@@ -105,7 +117,7 @@ class Estimator(BaseEstimator):
 
     def _check_parameters(self) -> None:
         """Refuse what is wrong whatever the data. Subclasses add their own checks."""
-        self._validate_params()
+        super()._check_parameters()
         if not DEVICE_PATTERN.fullmatch(self.device):
             raise InvalidParameterError(
                 f"The 'device' parameter of {type(self).__name__} must be 'auto', "
@@ -113,6 +125,9 @@ class Estimator(BaseEstimator):
             )
         if self.n_jobs == 0:
             raise InvalidParameterError("n_jobs must not be 0; None uses all cores.")
+
+    def _categorical_choice(self) -> Any:
+        return self.categorical_features
 
     @contextmanager
     def _training(
@@ -133,7 +148,7 @@ class Estimator(BaseEstimator):
                 y, n_rows, *task, active, previous and previous.classes
             )
             if previous is None:
-                schema, table = learn_table(X, self.categorical_features, active)
+                schema, table = learn_table(X, self._categorical_choice(), active)
                 seed = int(check_random_state(self.random_state).randint(KEY_MASK))
             else:
                 if targets.shape[1] != previous.n_outputs:

@@ -8,7 +8,6 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
 from gpuforest.arrays import Array
 from gpuforest.data import Table
@@ -25,6 +24,7 @@ from gpuforest.estimators.parameters import (
     parameter,
     with_parameters,
 )
+from gpuforest.estimators.sklearn_private import Interval
 from gpuforest.estimators.training import Training, check_counts
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.model import Model

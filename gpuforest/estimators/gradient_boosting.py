@@ -7,7 +7,6 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils._param_validation import HasMethods, Interval, InvalidParameterError
 
 from gpuforest.arrays import Array, namespace_of
 from gpuforest.data import Table, like_input
@@ -25,6 +24,11 @@ from gpuforest.estimators.parameters import (
     one_of,
     parameter,
     with_parameters,
+)
+from gpuforest.estimators.sklearn_private import (
+    HasMethods,
+    Interval,
+    InvalidParameterError,
 )
 from gpuforest.estimators.tasks import Regressor
 from gpuforest.estimators.trees import tree_like

@@ -7,7 +7,6 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
 from gpuforest.data.source import describe
 from gpuforest.estimators.base import Estimator
@@ -20,6 +19,7 @@ from gpuforest.estimators.parameters import (
     parameter,
     with_parameters,
 )
+from gpuforest.estimators.sklearn_private import Interval
 from gpuforest.estimators.training import Training
 from gpuforest.tree.rules import Rules
 

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.metrics import check_scoring
-from sklearn.utils._param_validation import Interval
 
 from gpuforest.arrays import Array
 from gpuforest.data import Schema, Table, expand_class_weight, read_weights
@@ -35,6 +34,7 @@ from gpuforest.estimators.parameters import (
     parameter,
     with_parameters,
 )
+from gpuforest.estimators.sklearn_private import Interval
 from gpuforest.estimators.tasks import Regressor
 from gpuforest.estimators.training import Training, product, read_y
 from gpuforest.kernels.base import Kernels
@@ -134,6 +134,8 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
     )
     min_samples_leaf: int = parameter(20, "The fewest rows in a leaf.", at_least(1))
     max_iter: int = parameter(100, "The most rounds of boosting.", at_least(1))
+
+    _unasked_fit_metadata = ("X_val", "y_val", "sample_weight_val")
 
     def _loss_unit(self, training: Training, weights: Array | None) -> float:
         """Give the factor by which the target's unit scales a logarithmic loss."""

@@ -6,11 +6,11 @@ import numpy as np
 import scipy.sparse
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.utils import _safe_indexing
 
 from gpuforest.arrays import Array, to_host
 from gpuforest.ensembles.losses import Link, inverse_link
 from gpuforest.estimators.fitted import Fitted
+from gpuforest.estimators.sklearn_private import take_rows
 from gpuforest.estimators.tasks import on_host
 from gpuforest.estimators.training import Training
 from gpuforest.kernels.array_api import PortableKernels
@@ -20,7 +20,7 @@ _LEAST_PROBABILITY = np.finfo(np.float64).eps
 
 def host_rows(X: Any, rows: Array) -> Any:
     """Give some rows of the user's X, for code that runs on the host."""
-    return _safe_indexing(X.tocsr() if scipy.sparse.issparse(X) else on_host(X), rows)
+    return take_rows(X.tocsr() if scipy.sparse.issparse(X) else on_host(X), rows)
 
 
 def fit_initial(

@@ -6,7 +6,7 @@ import textwrap
 from numbers import Integral, Real
 from typing import Any, TypeVar, dataclass_transform
 
-from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
+from gpuforest.estimators.sklearn_private import Interval, RealNotInt, StrOptions
 
 Class = TypeVar("Class", bound=type[Any])
 

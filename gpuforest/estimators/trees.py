@@ -7,7 +7,6 @@ import numpy as np
 from sklearn import tree as sklearn_trees
 from sklearn.base import clone
 from sklearn.utils import Bunch
-from sklearn.utils._param_validation import InvalidParameterError
 
 from gpuforest.arrays import Array, to_host
 from gpuforest.data import like_input
@@ -22,6 +21,7 @@ from gpuforest.estimators.growth import (
     ValueCriterion,
 )
 from gpuforest.estimators.parameters import one_of, parameter, with_parameters
+from gpuforest.estimators.sklearn_private import InvalidParameterError
 from gpuforest.estimators.tasks import Classifier, Regressor, Task
 from gpuforest.estimators.training import Training, check_counts, product
 from gpuforest.estimators.tree_view import TreeView, visited_nodes
@@ -155,6 +155,23 @@ class TreeChoice(Estimator):
         object,  # Checked below, with a more useful message.
     )
 
+    def _set_on_tree(self) -> dict[str, Any]:
+        """Give the ensemble's parameters that were changed on the tree instead."""
+        given, default = self.estimator, type(self.estimator)()
+        return {
+            name: getattr(given, name)
+            for name in (field.name for field in fields(Estimator))
+            if hasattr(default, name)
+            and not np.array_equal(getattr(given, name), getattr(default, name))
+        }
+
+    def _categorical_choice(self) -> Any:
+        """scikit-learn's ensembles leave this to their tree."""
+        own = self.categorical_features
+        if self.estimator is None or not np.array_equal(own, "from_dtype"):
+            return own
+        return self._set_on_tree().get("categorical_features", own)
+
     def _chosen_tree(self, **defaults: Any) -> DecisionTree:
         owner, given = type(self).__name__, self.estimator
         shared = {field.name: getattr(self, field.name) for field in fields(Estimator)}
@@ -172,12 +189,10 @@ class TreeChoice(Estimator):
                 f"scikit-learn's DecisionTree{task}. Got {given!r} instead. For other "
                 f"learners, use sklearn.ensemble.{owner}."
             )
-        for field in fields(Estimator):
-            allowed: tuple[Any, Any] = (field.default, shared[field.name])
-            own = getattr(given, field.name, allowed[0])
-            is_kept = any(np.array_equal(own, other) for other in allowed)
-            if field.name != "random_state" and not is_kept:
-                raise ValueError(f"Set {field.name} on the {owner}, not on its tree.")
+        shared["categorical_features"] = self._categorical_choice()
+        for name, own in self._set_on_tree().items():
+            if name != "random_state" and not np.array_equal(own, shared[name]):
+                raise ValueError(f"Set {name} on the {owner}, not on its tree.")
         tree = tree_like(given, self._is_classifier, **shared)
         tree._check_parameters()
         return tree

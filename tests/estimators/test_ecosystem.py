@@ -1,10 +1,13 @@
 """The estimators among scikit-learn's tools."""
 
+import ast
 import copy
 import inspect
 import pickle
 import subprocess
 import sys
+import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,7 +18,7 @@ from sklearn.base import is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.feature_selection import RFE
 from sklearn.inspection import partial_dependence, permutation_importance
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_html_repr
@@ -24,6 +27,7 @@ from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     check_estimator,
 )
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 import gpuforest
 from tests.estimators.common import every, make, namesake, output, table, weighted_table
@@ -54,7 +58,8 @@ def test_parameters_are_scikit_learns(name):
     ):
         if theirs.default != "deprecated":
             own = ours[theirs.name]
-            assert (own.default, own.kind) == (theirs.default, theirs.kind), own
+            assert own.kind == theirs.kind, own
+            assert own.default == theirs.default or own.name == "categorical_features"
             assert own.kind == own.KEYWORD_ONLY or list(ours)[position] == own.name
     assert {"device", "kernels", "max_bins", "n_jobs"} < set(ours)
     assert ours["categorical_features"].default == "from_dtype"
@@ -121,6 +126,81 @@ def test_weights_are_routed_to_fit_and_score(name):
         )
     model.fit(X[:160], y[:160], weights[:160])
     assert scores == [model.score(X[160:], y[160:], weights[160:])]
+
+
+@every()
+def test_routed_metadata_goes_where_it_would_in_scikit_learn(name):
+    X, y = table(name)
+    groups = np.arange(len(y)) % 7
+    options = {"cv": GroupKFold(2), "error_score": "raise"}
+    expected = cross_val_score(make(name), X, y, groups=groups, **options)
+    with sklearn.config_context(enable_metadata_routing=True):
+        found = cross_val_score(make(name), X, y, params={"groups": groups}, **options)
+        offered = ["groups", "sample_weight", "X_val", "y_val", "sample_weight_val"]
+        # scikit-learn's AdaBoost has no routing, and its Bagging routes to its tree.
+        for method in () if name.startswith(("Ada", "Bag")) else ("fit", "score"):
+            ours, theirs = (
+                get_routing_for_object(model).consumes(method, offered)
+                for model in (make(name), namesake(name)())
+            )
+            assert ours == theirs
+    assert_array_equal(found, expected)
+
+
+@every("BaggingRegressor")
+def test_a_bagged_model_may_ask_for_routed_groups(name):
+    X, y = table(name)
+    groups = np.arange(len(y)) % 7
+    with sklearn.config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(make(name).set_fit_request(groups=True))
+        found = pipeline.fit(X, y, groups=groups).predict(X)
+    assert_array_equal(found, make(name).fit(X, y, groups=groups).predict(X))
+
+
+@every("Bagging", "AdaBoost")
+def test_a_tree_may_name_the_categorical_features(name):
+    X, y = table(name)
+    X[:, 0] = np.round(X[:, 0])
+    kind = "DecisionTree" + name.removeprefix("Bagging").removeprefix("AdaBoost")
+    trees = [make(kind, max_depth=2)]
+    if "categorical_features" in namesake(kind)().get_params():
+        trees.append(namesake(kind)(max_depth=2))
+    for tree in trees:
+        expected = output(
+            make(name, estimator=tree, categorical_features=[0]).fit(X, y), X
+        )
+        model = make(name, estimator=tree.set_params(categorical_features=[0]))
+        assert_array_equal(output(model.fit(X, y), X), expected)
+        assert model.is_categorical_.tolist() == [True, False, False, False]
+        with pytest.raises(ValueError, match="Set categorical_features on the"):
+            model.set_params(categorical_features=[1]).fit(X, y)
+
+
+@every("ForestRegressor", "BaggingClassifier", "GradientBoostingClassifier")
+def test_showing_a_model_builds_nothing(name):
+    X, y = table(name, rows=2000)
+    assert "feature_importances_" not in dir(make(name))
+    estimator_html_repr(make(name).fit(X, y))  # It reads its templates once.
+    model = make(name, 100).fit(X, y)
+    tracemalloc.start()
+    names, page = dir(model), estimator_html_repr(model)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 800_000 and not model._fitted.cache
+    assert {"feature_importances_", "n_features_in_", "predict"} < set(names)
+    assert "n_features_in_" in page
+
+
+def test_one_module_imports_scikit_learns_private_names():
+    users = set()
+    for path in Path(gpuforest.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for name in (prefix + alias.name for alias in node.names):
+                    if name.startswith("sklearn") and "._" in name:
+                        users.add(path.name)
+    assert users == {"sklearn_private.py"}
 
 
 @every()
