@@ -1,5 +1,6 @@
 """From a user's table to arrays, and from arrays to bins."""
 
+from gpuforest.data.extension import extend_table
 from gpuforest.data.learning import learn_table
 from gpuforest.data.libraries import like_input, move_like
 from gpuforest.data.schema import Schema
@@ -23,6 +24,7 @@ __all__ = [
     "count_rows",
     "decode_labels",
     "expand_class_weight",
+    "extend_table",
     "learn_table",
     "like_input",
     "move_like",

@@ -63,6 +63,7 @@ class Coded:
     codes: Array
     dictionary: Sequence[Any] | Array
     declared: bool = False  # whether the column's dtype says that it is categorical
+    order: Sequence[Any] | None = None  # all its categories, if they are ordered
 
     def __len__(self) -> int:
         return len(self.codes)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from gpuforest.arrays import Array, namespace_of, to_host
-from gpuforest.data.libraries import move_like
+from gpuforest.arrays import Array, as_float64, namespace_of, to_host
+from gpuforest.data.libraries import is_host, move_like
 
 
 def count_codes(codes: Array, n_codes: int, weights: Array | None = None) -> Array:
@@ -50,7 +50,9 @@ def factorize(values: Array) -> tuple[Array, Array]:
     xp = namespace_of(values)
     dtype = to_host(values[:1]).dtype.newbyteorder("=")
     if dtype.kind == "b":
-        values = xp.astype(values, xp.int8)
+        values = xp.astype(values, xp.int32)
+    elif dtype.kind == "f" and not is_host(values):
+        values = as_float64(values)
     low, high = float(xp.min(values)), float(xp.max(values))
     # CuPy's bincount is unreliable at around ten million bins.
     if max(-low, high) < 2**30 and high - low < np.clip(values.shape[0], 1024, 2**20):
@@ -59,7 +61,9 @@ def factorize(values: Array) -> tuple[Array, Array]:
         if dtype.kind != "f" or xp.all(xp.astype(codes, values.dtype) == values):
             if low:
                 codes -= int(low)
-            present = count_codes(codes, int(high - low) + 1) > 0
+            present = np.ones(int(high - low) + 1, bool)
+            if len(present) > 2:
+                present = count_codes(codes, len(present)) > 0
             if not present.all():
                 ranks = np.cumsum(present, dtype=np.int32) - 1
                 codes = xp.take(move_like(ranks, codes), codes)

@@ -5,24 +5,35 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest.arrays import Array, namespace_of
-from gpuforest.data.columns import Coded, Column, Dense, level_in
+from gpuforest.arrays import Array, as_float64, namespace_of
+from gpuforest.data.columns import ALL_ROWS, Coded, Column, Dense, level_in
 from gpuforest.data.levels import (
     NANOSECONDS,
     NUMBER,
+    TEXT,
     Level,
     Time,
     family_of,
     split_seconds,
 )
 from gpuforest.data.libraries import move_like
+from gpuforest.data.matching import LevelIndex
+from gpuforest.data.text import read_text
 
-CATEGORICAL = "categorical"
+CATEGORICAL, ORDERED = "categorical", "ordered"
 _LOW_BITS = 2**32 - 1
+_EXACT_IN_FLOAT32 = 2**24
+
+
+class Reader(NamedTuple):
+    """One column's encoded values."""
+
+    read: Callable[[Any], Array]  # from a slice of rows, or their indices
+    fits_float32: Callable[[], bool]  # which may take a pass over the rows
 
 
 @dataclass(frozen=True)
@@ -35,58 +46,73 @@ class Feature:
     offset: float = 0.0  # in seconds for times
 
     @cached_property
-    def codes(self) -> dict[Any, float]:
-        """Give each level's code. A fraction is also known in the other precision."""
-        codes = {level: float(code) for code, level in enumerate(self.levels)}
-        for level in self.levels:
-            if isinstance(level, float) and abs(level) < 2**24 and level % 1:
-                single = np.float32(level)
-                twin = float(str(single)) if float(single) == level else float(single)
-                if twin % 1:
-                    codes.setdefault(twin, codes[level])
-        return codes
+    def has_levels(self) -> bool:
+        return self.kind in (CATEGORICAL, ORDERED)
 
     @cached_property
-    def _families(self) -> set[str]:
-        return set(map(family_of, self.levels))
+    def index(self) -> LevelIndex:
+        return LevelIndex(self.levels)
 
     @cached_property
     def _search_tables(self) -> dict[str, tuple[Array, Array]]:
         return {}
 
-    def check_family(self, family: str) -> None:
+    def check_family(self, family: str, example: str = "") -> None:
         """Object to values of a sort that the column did not hold at fit."""
-        if self.kind == CATEGORICAL:
-            if self.levels and family not in self._families:
+        if self.has_levels:
+            if self.levels and family not in self.index.families:
                 warnings.warn(
                     f"X has {family} values in {self.subject}, whose levels at fit "
-                    f"were {' and '.join(sorted(self._families))} values; "
+                    f"were {' and '.join(sorted(self.index.families))} values; "
                     "they are treated as missing.",
                     stacklevel=2,
                 )
         elif family != self.kind:
             raise ValueError(
                 f"X has {family} values in {self.subject}, "
-                f"which held {self.kind} values at fit."
+                f"which held {self.kind} values at fit.{example}"
             )
 
     def encode_cell(self, cell: Any) -> float:
         """Encode one Python object, to the same bits as a whole column of them."""
-        if type(cell) is str and cell in self.codes:
-            return self.codes[cell]
+        if type(cell) is str and cell in self.index.exact:
+            return self.index.exact[cell]
         level = level_in(cell, self.subject)
+        if not self.has_levels and isinstance(level, str | bytes):
+            (level,) = read_text([level])
+        return self._encode_level(level)
+
+    def _encode_level(self, level: Level | None) -> float:
         if level is None:
             return math.nan
-        if level in self.codes:
-            return self.codes[level]
-        self.check_family(family_of(level))
-        if self.kind == CATEGORICAL:
+        if self.has_levels:
+            if (code := self.index.find(level)) is not None:
+                return code
+            if family_of(level) == TEXT and TEXT not in self.index.families:
+                (level,) = read_text([level])
+            if level is not None:
+                self.check_family(family_of(level))
             return math.nan
+        if (family := family_of(level)) != self.kind:
+            self.check_family(family, f" One is {level!r:.40}." * (family == TEXT))
         if isinstance(level, Time):
             return float(self._seconds(*divmod(level.nanoseconds, NANOSECONDS)))
         if isinstance(level, int) and self.offset:
             return float(self._shifted(level))
         return float(level) - self.offset
+
+    def codes_of(self, later: "Feature", keeps_order: bool) -> Array:
+        """Give our code for each of another feature's levels, or -1.
+
+        With `keeps_order`, an ordered level that we lack gets a neighbour's.
+        """
+        found = map(self.index.find, later.levels)
+        codes = np.array([-1 if code is None else code for code in found])
+        if keeps_order and later.kind == ORDERED:
+            known = np.flatnonzero(codes >= 0)
+            before = np.searchsorted(known, np.arange(len(codes)), side="right") - 1
+            return codes[known[np.maximum(before, 0)]]
+        return codes
 
     def _seconds(self, whole: Any, nanoseconds: Any) -> Any:
         return (whole - self.offset) + nanoseconds / NANOSECONDS
@@ -100,11 +126,11 @@ class Feature:
         """Encode a 1-D array of numbers as float64, on its device."""
         xp = namespace_of(values)
         if xp.isdtype(values.dtype, "real floating"):
-            dtype = "float64"
+            dtype, values = "float64", as_float64(values)
         else:
             dtype = "uint64" if xp.isdtype(values.dtype, xp.uint64) else "int64"
-        values = xp.astype(values, getattr(xp, dtype), copy=False)
-        if self.kind == CATEGORICAL:
+            values = xp.astype(values, getattr(xp, dtype), copy=False)
+        if self.has_levels:
             keys, codes = (move_like(part, values) for part in self._search(dtype))
             if keys.shape[0] == 1:
                 return xp.full_like(values, math.nan, dtype=xp.float64)
@@ -119,27 +145,40 @@ class Feature:
     def _search(self, dtype: str) -> tuple[Array, Array]:
         """Give the sorted levels that `dtype` holds and their codes, then NaN."""
         if dtype not in self._search_tables:
-            held = sorted(level for level in self.codes if _holds(dtype, level))
+            codes = self.index.by_value
+            held = sorted(level for level in codes if _holds(dtype, level))
             self._search_tables[dtype] = (
                 np.array([*held, 0], dtype=dtype),
-                np.array([*map(self.codes.__getitem__, held), math.nan]),
+                np.array([*map(codes.__getitem__, held), math.nan]),
             )
         return self._search_tables[dtype]
 
-    def reader(self, column: Column, active: Array | None) -> Callable[[Any], Array]:
-        """Give a function from rows (a slice or indices) to their encoded values."""
+    def reader(self, column: Column, active: Array | None) -> Reader:
+        """Prepare to encode a column, of which only `active` rows must be valid."""
         if isinstance(column, Coded):
-            # The extra entry is what the code -1 finds.
-            lookup = np.full(len(column.dictionary) + 1, np.nan)
-            used = np.flatnonzero(column.counts(active)).tolist()
-            lookup[used] = [self.encode_cell(column.dictionary[at]) for at in used]
-            codes = column.codes
-            return lambda rows: lookup.take(codes[rows])
+            return self._coded_reader(column, active)
         if column.kind != self.kind:
-            if self.kind == CATEGORICAL or not column.known().any():
-                return self.reader(column.coded(), active)
+            if self.has_levels or not column.known().any():
+                return self._coded_reader(column.coded(), active)
             self.check_family(column.kind)
-        return lambda rows: self._encode_rows(column, rows)
+        return Reader(
+            lambda rows: self._encode_rows(column, rows),
+            lambda: self.kind == NUMBER and not self.offset and _fits_float32(column),
+        )
+
+    def _coded_reader(self, column: Coded, active: Array | None) -> Reader:
+        used = np.flatnonzero(column.counts(active))
+        levels = column.levels(used, self.subject)
+        if not self.has_levels:
+            levels = read_text(levels)
+        # The extra entry is what the code -1 finds.
+        lookup, codes = np.full(len(column.dictionary) + 1, np.nan), column.codes
+        lookup[used] = list(map(self._encode_level, levels))
+        with np.errstate(over="ignore"):
+            narrow = lookup.astype(np.float32)
+        fits = np.array_equal(narrow, lookup, equal_nan=True)
+        lookup = narrow if fits else lookup
+        return Reader(lambda rows: lookup.take(codes[rows]), lambda: fits)
 
     def _encode_rows(self, column: Dense, rows: Any) -> Array:
         values = column.at(rows)
@@ -151,6 +190,14 @@ class Feature:
         if column.missing is None:
             return values
         return np.where(column.missing[rows], np.nan, values)
+
+
+def _fits_float32(column: Dense) -> bool:
+    dtype = column.at(slice(0)).dtype
+    if np.can_cast(dtype, np.float32) or dtype.kind == "f":
+        return bool(dtype.itemsize <= 4)
+    values = column.at(ALL_ROWS)
+    return max(int(values.max()), -int(values.min())) <= _EXACT_IN_FLOAT32
 
 
 def _holds(dtype: str, level: Level) -> bool:

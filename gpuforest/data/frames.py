@@ -11,6 +11,7 @@ import narwhals as nw
 import numpy as np
 
 from gpuforest.data.columns import Coded, Column, Dense, array_column, object_column
+from gpuforest.data.levels import merged_order
 from gpuforest.data.libraries import beyond_float
 
 
@@ -107,7 +108,10 @@ def _pandas_column(series: Any, subject: str) -> Column:
     """Read pandas directly: narwhals knows no sparse, period or mixed column."""
     pandas, dtype, array = sys.modules["pandas"], series.dtype, series.array
     if isinstance(dtype, pandas.CategoricalDtype):
-        return Coded(array.codes, dtype.categories.tolist(), declared=True)
+        categories = dtype.categories.tolist()
+        return Coded(
+            array.codes, categories, True, categories if dtype.ordered else None
+        )
     if isinstance(dtype, pandas.ArrowDtype):
         chunks = array.__arrow_array__()
         return _narwhals_column(nw.from_native(chunks, series_only=True), subject)
@@ -131,7 +135,8 @@ def _narwhals_column(series: nw.Series[Any], subject: str) -> Column:
     is_arrow = series.implementation.is_pyarrow()
     if dtype in (nw.String, nw.Categorical, nw.Enum):
         code = _arrow_codes if is_arrow else _polars_codes
-        return Coded(*code(native), declared=dtype != nw.String)
+        order = _arrow_order if is_arrow else _polars_order
+        return Coded(*code(native), dtype != nw.String, order(native))
     if dtype in (nw.Decimal, nw.Int128, nw.UInt128):
         # Only by way of text do all libraries round a decimal alike.
         floats = series.cast(nw.String).cast(nw.Float64).to_numpy()
@@ -164,6 +169,23 @@ def _arrow_codes(chunks: Any) -> tuple[Any, list[Any]]:
             chunk.indices.cast("int32").fill_null(-1 - first).to_numpy() + first
         )
     return np.concatenate(codes), entries
+
+
+def _arrow_order(chunks: Any) -> list[Any] | None:
+    if not getattr(chunks.type, "ordered", False):
+        return None
+    dictionary, order = None, list[Any]()
+    for chunk in chunks.chunks:
+        if dictionary is None or not chunk.dictionary.equals(dictionary):
+            dictionary = chunk.dictionary
+            order = merged_order(order, dictionary.to_pylist())
+    return order
+
+
+def _polars_order(series: Any) -> list[Any] | None:
+    """Give an enum's categories: polars compares them, and exports them, as ordered."""
+    is_enum = series.dtype == sys.modules["polars"].Enum
+    return series.dtype.categories.to_list() if is_enum else None
 
 
 def _polars_codes(series: Any) -> tuple[Any, list[Any]]:

@@ -1,18 +1,15 @@
 """Learn a schema from a training table."""
 
-import itertools
-import re
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from gpuforest.arrays import Array, namespace_of, to_host
-from gpuforest.data.columns import ALL_ROWS, Coded, Column
+from gpuforest.data.columns import ALL_ROWS, Coded, Column, level_in
 from gpuforest.data.counting import count_codes, factorize
-from gpuforest.data.features import CATEGORICAL, Feature
+from gpuforest.data.features import CATEGORICAL, ORDERED, Feature
 from gpuforest.data.levels import (
     NANOSECONDS,
     NUMBER,
@@ -23,14 +20,16 @@ from gpuforest.data.levels import (
     level_order,
     split_seconds,
 )
-from gpuforest.data.libraries import move_like
+from gpuforest.data.libraries import device_of, move_like
 from gpuforest.data.limits import MAX_LEVELS, check_limit
 from gpuforest.data.schema import Schema
 from gpuforest.data.source import Source, describe, open_source
 from gpuforest.data.table import Table
+from gpuforest.data.text import are_codes, is_plain, read_text, unreadable_measurement
 
 _EXACT = 2**53  # float64 holds every integer up to here
-_FRACTION = re.compile(r"\s*[-+]?\d*\.\d+([eE][-+]?\d+)?\s*")
+# As levels, measurements teach a model little if there are many, or few rows for each.
+_MANY_VALUES, _SEVERAL_VALUES = 50, 10
 
 
 def learn_table(
@@ -42,37 +41,28 @@ def learn_table(
     kinds, levels and offsets.
     """
     source = open_source(X)
-    chosen = _chosen_columns(categorical_features, source)
+    chosen = chosen_columns(categorical_features, source)
     if active is not None and active.shape != source.shape[:1]:
         raise ValueError(f"X has {source.shape[0]} rows, its mask {active.shape}.")
     if source.is_matrix:
-        schema = _schema(source, _learn_matrix(source, chosen or set(), active))
+        features = [Feature("")] * source.shape[1]
+        for index, feature in learn_matrix(source, chosen or set(), active).items():
+            features[index] = feature
+        schema = Schema.of(source.names, features)
         return schema, schema.matrix_table(source)
     active = None if active is None else to_host(active)
-    columns, features = source.columns(), {}
+    columns, features = source.columns(), []
     for index, column in enumerate(columns):
         wanted = None if chosen is None else index in chosen
         if wanted and not isinstance(column, Coded):
             columns[index] = column = column.coded()
         subject = describe(source.names, index)
-        features[index] = _learn_column(column, subject, wanted, active)
-    schema = _schema(source, features)
+        features.append(learn_column(column, subject, wanted, active))
+    schema = Schema.of(source.names, features)
     return schema, schema.column_table(columns, active)
 
 
-def _schema(source: Source, features: Mapping[int, Feature]) -> Schema:
-    ordered = [Feature("")] * source.shape[1]
-    for index, feature in features.items():
-        ordered[index] = feature
-    return Schema(
-        source.names,
-        tuple(feature.kind for feature in ordered),
-        tuple(feature.levels for feature in ordered),
-        tuple(feature.offset for feature in ordered),
-    )
-
-
-def _chosen_columns(choice: Any, source: Source) -> set[int] | None:
+def chosen_columns(choice: Any, source: Source) -> set[int] | None:
     """Give the indices of the categorical columns, or None if dtypes decide."""
     if choice is None:
         return set()
@@ -109,28 +99,33 @@ def _chosen_columns(choice: Any, source: Source) -> set[int] | None:
     )
 
 
-def _learn_matrix(
+def learn_matrix(
     source: Source, chosen: set[int], active: Array | None
 ) -> dict[int, Feature]:
-    features = {}
-    for index in sorted(chosen | _large_columns(source.data)):
-        subject, values = describe(source.names, index), source.matrix_column(index)
-        if active is not None:
-            active = move_like(active, values)
-            values = values[active]
-        if index not in chosen:
-            features[index] = Feature(subject, offset=_integer_offset(values))
-            continue
-        values = values[values == values]
-        counts = {}
-        if values.shape[0]:
-            distinct, codes = factorize(values)
-            check_limit(len(distinct), MAX_LEVELS, f"X's {subject}", "levels")
-            levels = Coded(codes, distinct).levels(np.arange(len(distinct)), subject)
-            tally = count_codes(codes, len(distinct)).tolist()
-            counts = dict(zip(levels, tally, strict=True))
-        features[index] = _categorical(subject, counts)
-    return features
+    """Learn the columns that are `chosen` as categorical, or that need an offset."""
+    with device_of(source.data):
+        return {
+            index: _learn_numbers(source, index, index in chosen, active)
+            for index in sorted(chosen | _large_columns(source.data))
+        }
+
+
+def _learn_numbers(
+    source: Source, index: int, is_categorical: bool, active: Array | None
+) -> Feature:
+    subject, values = describe(source.names, index), source.matrix_column(index)
+    if active is not None:
+        values = values[move_like(active, values)]
+    if not is_categorical:
+        return Feature(subject, offset=_integer_offset(values))
+    values = values[values == values]
+    if not values.shape[0]:
+        return Feature(subject, CATEGORICAL)
+    distinct, codes = factorize(values)
+    check_limit(len(distinct), MAX_LEVELS, f"X's {subject}", "levels")
+    levels = Coded(codes, distinct).levels(np.arange(len(distinct)), subject)
+    tally = count_codes(codes, len(distinct)).tolist()
+    return _categorical(subject, dict(zip(levels, tally, strict=True)))
 
 
 def _large_columns(matrix: Any) -> set[int]:
@@ -171,7 +166,7 @@ def _categorical(subject: str, counts: Mapping[Any, int]) -> Feature:
     return Feature(subject, CATEGORICAL, tuple(levels))
 
 
-def _learn_column(
+def learn_column(
     column: Column, subject: str, wanted: bool | None, active: Array | None
 ) -> Feature:
     """Learn one host column. `wanted` says if it is categorical; None, by its type."""
@@ -191,55 +186,78 @@ def _learn_column(
 def _learn_coded(
     column: Coded, subject: str, wanted: bool | None, active: Array | None
 ) -> Feature:
+    if column.order is not None and wanted is None:
+        return _ordered(subject, column.order)
     tally = column.counts(active)
     used = np.flatnonzero(tally)
-    counts: Counter[Level] = Counter()
-    families: set[str] = set()
-    categorical = column.declared if wanted is None else wanted
-    # In steps, so that a column of identifiers is refused before it is all converted.
-    for entries in np.array_split(used, len(used) // 65536 + 1):
-        levels = column.levels(entries, subject)
-        for level, count in zip(levels, tally[entries].tolist(), strict=True):
-            if level is not None:
-                counts[level] = counts.get(level, 0) + count
-                families.add(family_of(level))
-        if TEXT in families or len(families) > 1:
-            if wanted is False:
-                raise ValueError(
-                    f"X has {' and '.join(sorted(families))} values in {subject}, "
-                    "which is not categorical. Add it to categorical_features, use "
-                    "categorical_features='from_dtype', or convert it to numbers."
-                )
-            categorical = True
-            if wanted is None and not column.declared:
-                _refuse_spoilt_numbers(counts, subject)
-        if categorical and len(counts) > MAX_LEVELS:
+    is_declared = column.declared if wanted is None else wanted
+    # So that a column of identifiers is refused before it is all converted.
+    if len(used) > 2 * MAX_LEVELS and wanted is not False:
+        first = column.levels(used[:1000], subject)
+        if is_declared or not any(map(is_plain, first)):
             check_limit(len(used), MAX_LEVELS, f"X's {subject}", "levels")
-    if categorical or not counts:
-        check_limit(len(counts), MAX_LEVELS, f"X's {subject}", "levels")
-        return _categorical(subject, counts)
-    return Feature(subject, families.pop(), offset=_level_offset(counts))
+    levels, tallies = column.levels(used, subject), tally[used].tolist()
+    if not is_declared and all(map(is_plain, levels)):
+        values = _count(read_text(levels), tallies)
+        families = set(map(family_of, values))
+        is_uniform = len(families) == 1 and TEXT not in families
+        if is_uniform and (wanted is False or not are_codes(levels)):
+            return Feature(subject, families.pop(), offset=_level_offset(values))
+    counts = _count(levels, tallies)
+    if wanted is False and column.order is not None:
+        return _ordered(subject, column.order)
+    if not is_declared and counts:
+        _refuse_as_levels(counts, subject, is_left_out=wanted is False)
+    check_limit(len(counts), MAX_LEVELS, f"X's {subject}", "levels")
+    return _categorical(subject, _with_spellings_joined(counts))
 
 
-def _is_measurement(level: Level) -> bool:
-    """Tell a number, or a fraction as text, from a word or a code such as 02134."""
-    if isinstance(level, str):
-        return bool(_FRACTION.fullmatch(level))
-    return family_of(level) == NUMBER
+def _count(levels: Sequence[Level | None], tallies: Sequence[int]) -> dict[Level, int]:
+    counts: dict[Level, int] = {}
+    for level, tally in zip(levels, tallies, strict=True):
+        if level is not None:
+            counts[level] = counts.get(level, 0) + tally
+    return counts
 
 
-def _refuse_spoilt_numbers(levels: Collection[Level], subject: str) -> None:
-    """Refuse measurements that text would make categories, each seen about once."""
-    sample = list(itertools.islice(levels, 1000))
-    if len(sample) > 50 and sum(map(_is_measurement, sample)) > 0.8 * len(sample):
-        texts = (level for level in levels if isinstance(level, str))
-        example = min(texts, key=lambda text: any(map(str.isdigit, text)), default=None)
-        if example is not None:
-            raise ValueError(
-                f"X has numbers in {subject}, but also text such as {example!r:.40}. "
-                "Convert it to numbers, with NaN for gaps; or if its values are "
-                "labels, give it a category dtype or name it in categorical_features."
-            )
+def _ordered(subject: str, order: Sequence[Any]) -> Feature:
+    """Keep unused categories too, since their places are known."""
+    check_limit(len(order), MAX_LEVELS, f"X's {subject}", "levels")
+    levels = dict.fromkeys(level_in(category, subject) for category in order)
+    return Feature(subject, ORDERED, tuple(key for key in levels if key is not None))
+
+
+def _with_spellings_joined(counts: dict[Level, int]) -> dict[Level, int]:
+    """Count text with the number or time that it spells, if the column has both."""
+    if all(isinstance(level, str | bytes) for level in counts):
+        return counts
+    values = read_text(list(counts))
+    levels = [
+        value if value in counts else level
+        for level, value in zip(counts, values, strict=True)
+    ]
+    return _count(levels, list(counts.values()))
+
+
+def _refuse_as_levels(
+    counts: dict[Level, int], subject: str, is_left_out: bool
+) -> None:
+    """Refuse an undeclared column that should not become categorical."""
+    least = min(_MANY_VALUES, max(_SEVERAL_VALUES, sum(counts.values()) // 2))
+    if len(counts) > least and (cell := unreadable_measurement(counts)) is not None:
+        raise ValueError(
+            f"X has mostly numbers or dates in {subject}, but also unreadable "
+            f"text such as {cell!r:.40}. Convert it to numbers or times, with NaN "
+            "for gaps; or if its values are labels, declare it categorical, by its "
+            "dtype or in categorical_features."
+        )
+    if is_left_out:
+        families = " and ".join(sorted(set(map(family_of, counts))))
+        raise ValueError(
+            f"X has {families} values in {subject}, which is not categorical. Add it "
+            "to categorical_features, use categorical_features='from_dtype', or "
+            "convert it to numbers."
+        )
 
 
 def _level_offset(counts: Mapping[Any, int]) -> float:

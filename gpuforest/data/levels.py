@@ -10,6 +10,7 @@ import math
 import numbers
 import sys
 import uuid
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias
 
@@ -45,7 +46,7 @@ def split_seconds(values: Any) -> tuple[Any, Any]:
 def as_level(value: Any) -> Level | None:
     """Give a cell's level, or None if it is missing. TypeError if it can be neither."""
     kind = type(value)
-    if value is None or kind is str or kind is int or kind is bool:
+    if value is None or kind is str or kind is int or kind is bool or kind is Time:
         return value  # type: ignore[no-any-return]
     if isinstance(value, float | np.floating):
         return None if value != value else float(value)
@@ -110,6 +111,18 @@ def family_of(level: Level) -> str:
 def level_order(level: Level) -> tuple[str, bool, Any]:
     """Give a sort key that also orders levels of different types."""
     return family_of(level), isinstance(level, bytes), level
+
+
+def merged_order(earlier: Iterable[Any], later: Iterable[Any]) -> list[Any]:
+    """Give `later`, with each level that only `earlier` has after its forerunner."""
+    followers: dict[Any, list[Any]] = {level: [level] for level in later}
+    merged = run = list[Any]()
+    for level in earlier:
+        if level in followers:
+            run = followers[level]
+        else:
+            run.append(level)
+    return merged + [level for run in followers.values() for level in run]
 
 
 def level_to_json(level: Level) -> Any:

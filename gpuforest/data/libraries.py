@@ -47,11 +47,12 @@ def _view(data: Any) -> Array:
     if "bfloat16" in str(getattr(data, "dtype", "")):
         xp = namespace_of(data)
         data = xp.astype(data, xp.float32)
-    device_type = data.__dlpack_device__()[0]
+    device_type, index = data.__dlpack_device__()
     if device_type in _HOST_DEVICES:
         return np.from_dlpack(data)
     if device_type in _CUDA_DEVICES:
-        return _cupy().from_dlpack(data)
+        with _cupy().cuda.Device(index):
+            return _cupy().from_dlpack(data)
     raise TypeError(
         f"The array is on device {getattr(data, 'device', device_type)}; "
         "move it to the CPU or to a CUDA device."
@@ -110,6 +111,19 @@ def device_of(*inputs: Any) -> AbstractContextManager[Any]:
                 context: AbstractContextManager[Any] = _cupy().cuda.Device(index)
                 return context
     return nullcontext()
+
+
+def on_current_gpu(array: Array) -> Array:
+    """Bring a CuPy array to the GPU that CuPy computes on. Others stay as they are."""
+    return _cupy().asarray(array) if array_api_compat.is_cupy_array(array) else array
+
+
+def on_host(data: Any) -> Any:
+    """Give an array of any library as NumPy's, and anything else as it is."""
+    is_array = array_api_compat.is_array_api_obj(data) or (
+        hasattr(data, "__dlpack__") and hasattr(data, "shape")
+    )
+    return to_host(as_array(data, "the input")) if is_array else data
 
 
 def move_like(array: Array, origin: Array) -> Array:

@@ -11,7 +11,7 @@ import scipy.sparse
 
 from gpuforest.arrays import Array, namespace_of
 from gpuforest.data.columns import Column
-from gpuforest.data.features import CATEGORICAL, Feature
+from gpuforest.data.features import CATEGORICAL, ORDERED, Feature
 from gpuforest.data.levels import (
     DATETIME,
     DURATION,
@@ -31,7 +31,7 @@ from gpuforest.data.table import (
     Table,
 )
 
-_KINDS = (NUMBER, DATETIME, DURATION, CATEGORICAL)
+_KINDS = (NUMBER, DATETIME, DURATION, CATEGORICAL, ORDERED)
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _PLAIN_CELLS = frozenset({float, int})
 # Up to here a Python loop over cells costs less than setting up each column.
@@ -42,14 +42,23 @@ _FEW_ROWS = 32
 class Schema:
     """The columns of a training table, with one entry per feature in each field.
 
-    A categorical feature's code is an index into its `levels`. Any other feature is
-    its value less its offset; times are in seconds, and datetimes since 1970 in UTC.
+    A categorical or ordered feature's code is an index into its `levels`. Any other
+    is its value less its offset; times are in seconds, and datetimes since 1970 in UTC.
     """
 
     names: Names
-    kinds: tuple[str, ...]  # "number", "datetime", "duration" or "categorical"
+    kinds: tuple[str, ...]  # each one of _KINDS
     levels: tuple[tuple[Level, ...], ...]
     offsets: tuple[float, ...]
+
+    @classmethod
+    def of(cls, names: Names, features: Sequence[Feature]) -> "Schema":
+        return cls(
+            names,
+            tuple(feature.kind for feature in features),
+            tuple(feature.levels for feature in features),
+            tuple(feature.offset for feature in features),
+        )
 
     @cached_property
     def n_features(self) -> int:
@@ -57,8 +66,9 @@ class Schema:
 
     @cached_property
     def level_counts(self) -> Array:
-        """Give each feature's number of levels, as int64: 0 unless categorical."""
-        return np.fromiter(map(len, self.levels), np.int64, self.n_features)
+        """Give each feature's number of levels, as int64: 0 unless split by sets."""
+        counts = np.fromiter(map(len, self.levels), np.int64, self.n_features)
+        return counts * [kind == CATEGORICAL for kind in self.kinds]
 
     def _feature(self, index: int) -> Feature:
         subject = describe(self.names, index)
@@ -76,7 +86,7 @@ class Schema:
         }
 
     @cached_property
-    def _features(self) -> list[Feature]:
+    def features(self) -> list[Feature]:
         indices = range(self.n_features)
         return [self._special.get(index) or self._feature(index) for index in indices]
 
@@ -98,14 +108,7 @@ class Schema:
             and 0 < len(X) <= MAX_ROWS
         ):
             return FloatTable(X)
-        source = open_source(X)
-        if source.names != self.names:
-            self._object_to_names(source.names, owner)
-        if source.shape[1] != self.n_features:
-            raise ValueError(
-                f"X has {source.shape[1]} features, but {owner} is expecting "
-                f"{self.n_features} features as input."
-            )
+        source = self.open(X, owner)
         if source.shape[0] <= _FEW_ROWS and (self._special or not source.is_matrix):
             rows = source.rows(self._has_times)
             if rows is not None:
@@ -114,8 +117,20 @@ class Schema:
             return self.matrix_table(source)
         return self.column_table(source.columns())
 
+    def open(self, X: Any, owner: str) -> Source:
+        """Check that X has the schema's columns."""
+        source = open_source(X)
+        if source.names != self.names:
+            self._object_to_names(source.names, owner)
+        if source.shape[1] != self.n_features:
+            raise ValueError(
+                f"X has {source.shape[1]} features, but {owner} is expecting "
+                f"{self.n_features} features as input."
+            )
+        return source
+
     def _encode_row(self, row: Sequence[Any]) -> list[Any]:
-        special, features = self._special, self._features
+        special, features = self._special, self.features
         return [
             cell
             if type(cell) in _PLAIN_CELLS and index not in special
@@ -137,7 +152,7 @@ class Schema:
 
     def column_table(self, columns: list[Column], active: Array | None = None) -> Table:
         """Give the table of the schema's columns. Only `active` rows must be valid."""
-        pairs = zip(self._features, columns, strict=True)
+        pairs = zip(self.features, columns, strict=True)
         readers = [feature.reader(column, active) for feature, column in pairs]
         return ColumnTable(len(columns[0]), readers)
 
@@ -149,7 +164,7 @@ class Schema:
             )
             warnings.warn(
                 f"X {has} feature names, but {owner} was fitted {fitted} feature names",
-                stacklevel=3,
+                stacklevel=4,
             )
             return
         message = "The feature names should match those that were passed during fit.\n"
@@ -206,8 +221,9 @@ class Schema:
             offsets.shape == (len(kinds),) and np.isfinite(offsets).all(), "offsets"
         )
         for kind, own, offset in zip(kinds, levels, offsets, strict=True):
-            _require(len(own) <= (MAX_LEVELS if kind == CATEGORICAL else 0), "levels")
-            _require(kind != CATEGORICAL or offset == 0, "offsets")
+            has_levels = kind in (CATEGORICAL, ORDERED)
+            _require(len(own) <= MAX_LEVELS * has_levels, "levels")
+            _require(not has_levels or offset == 0, "offsets")
         names = None if names is None else tuple(names)
         return cls(names, tuple(kinds), levels, tuple(offsets.tolist()))
 

@@ -1,12 +1,12 @@
 """A user's data as blocks of floats, made on demand."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from gpuforest.arrays import Array, namespace_of
-from gpuforest.data.features import Feature
+from gpuforest.arrays import Array, as_float64, namespace_of
+from gpuforest.data.features import Feature, Reader
 from gpuforest.data.libraries import device_of, is_host, move_like
 
 _HOST = np.empty(0)
@@ -78,7 +78,8 @@ class MatrixTable(_Blocks):
         shifted = any(feature.offset for feature in self._features.values())
         dtype = xp.float32 if _fits_float32(part) and not shifted else xp.float64
         with device_of(part):
-            block = xp.astype(part, dtype, copy=bool(self._features))
+            block = as_float64(part) if shifted else part
+            block = xp.astype(block, dtype, copy=block is part and bool(self._features))
             for index, feature in self._features.items():
                 block[:, index] = xp.astype(
                     feature.encode_numbers(part[:, index]), dtype
@@ -103,9 +104,11 @@ class SparseTable(MatrixTable):
 class ColumnTable(_Blocks):
     """Host columns of different types, each with a function that reads some rows."""
 
-    def __init__(self, n_rows: int, readers: Sequence[Callable[[Any], Array]]) -> None:
+    def __init__(self, n_rows: int, readers: Sequence[Reader]) -> None:
         self.n_rows, self.n_features = n_rows, len(readers)
         self._readers = readers
+        is_narrow = all(reader.fits_float32() for reader in readers)
+        self._dtype = np.float32 if is_narrow else np.float64
 
     def _slice(self, rows: slice) -> Array:
         return self._gather(rows, rows.stop - rows.start)
@@ -114,9 +117,9 @@ class ColumnTable(_Blocks):
         return self._gather(rows, len(rows))
 
     def _gather(self, rows: Any, count: int) -> Array:
-        columns = np.empty((self.n_features, count))
+        columns = np.empty((self.n_features, count), self._dtype)
         for index, reader in enumerate(self._readers):
-            columns[index] = reader(rows)
+            columns[index] = reader.read(rows)
         return columns.T
 
 

@@ -1,5 +1,6 @@
 """Targets, class labels and groups. Device input stays on its device."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpuforest.arrays import Array, namespace_of, to_host
+from gpuforest.arrays import Array, as_float64, namespace_of, to_host
 from gpuforest.data.columns import ALL_ROWS, Coded, Dense, array_column, object_column
 from gpuforest.data.counting import factorize
 from gpuforest.data.frames import (
@@ -25,15 +26,24 @@ from gpuforest.data.levels import (
     level_to_json,
     levels_from_json,
 )
-from gpuforest.data.libraries import as_array, is_host, like_input, move_like
+from gpuforest.data.libraries import (
+    as_array,
+    is_host,
+    like_input,
+    move_like,
+    on_current_gpu,
+    on_host,
+)
 from gpuforest.data.limits import MAX_CLASSES, check_limit
 from gpuforest.data.source import read_column
+from gpuforest.data.text import read_text
 
 
 def open_columns(data: Any, n_rows: int, name: str) -> tuple[list[Any], int]:
     """Give the columns of per-row data, and its number of dimensions.
 
-    Each is a `Column` on the host, or a 1-D array of numbers on its device.
+    Each is a `Column` on the host, or a 1-D array of numbers on a device. Input
+    from several GPUs meets on the current one.
     """
     if scipy.sparse.issparse(data):
         raise ValueError(f"Sparse {name} is not supported; call .toarray() on it.")
@@ -44,7 +54,7 @@ def open_columns(data: Any, n_rows: int, name: str) -> tuple[list[Any], int]:
         _check_shape(data.shape, n_rows, name)
         return [read_column(series, name) for series in frame_series(data)], 2
     refuse_other_frames(data, name)
-    array = as_array(data, name)
+    array = on_current_gpu(as_array(data, name))
     _check_shape(tuple(array.shape), n_rows, name)
     parts = [array] if array.ndim == 1 else [array[:, k] for k in range(array.shape[1])]
     if is_host(array):
@@ -97,15 +107,17 @@ def _complete(column: Any, name: str) -> Array:
         if column.missing is not None and column.missing.any():
             raise _missing(name)
     xp = namespace_of(values)
-    exact = xp.isdtype(values.dtype, "bool") or (
-        values.dtype.kind in "iu"
-        if is_host(values)
-        else xp.isdtype(values.dtype, "integral")
-    )
-    if not exact and not xp.all(xp.isfinite(values)):
-        if xp.any(values != values):
+    if is_host(values) and values.dtype.kind in "Mm":
+        if np.isnat(values).any():
             raise _missing(name)
-        raise ValueError(f"Input {name} contains infinity.")
+    elif xp.isdtype(values.dtype, "real floating"):
+        # A fit needs the extremes anyway, and CuPy compiles each distinct operation.
+        wide = values if is_host(values) else as_float64(values)
+        extremes = float(xp.min(wide)), float(xp.max(wide))
+        if any(map(math.isnan, extremes)):
+            raise _missing(name)
+        if any(map(math.isinf, extremes)):
+            raise ValueError(f"Input {name} contains infinity.")
     return values
 
 
@@ -130,15 +142,16 @@ def finite_floats(column: Any, name: str) -> Array:
     """Give one of `open_columns` as float64, perhaps a view of the user's data."""
     if isinstance(column, Coded):
         used, levels = _used_levels(column, name)
-        for level in levels:
-            if family_of(level) != NUMBER:
+        numbers = read_text(levels)
+        for level, number in zip(levels, numbers, strict=True):
+            if number is not None and family_of(number) != NUMBER:
                 raise ValueError(f"{name} must hold numbers, but holds {level!r}.")
-        column = _spread(column, used, np.array(levels, dtype=np.float64))
+        column = _spread(column, used, np.array(numbers, dtype=np.float64))
     elif isinstance(column, Dense) and column.kind != NUMBER:
         raise ValueError(f"{name} must hold numbers, but holds {column.kind} values.")
-    values = _complete(column, name)
-    xp = namespace_of(values)
-    return xp.astype(values, xp.float64, copy=False)
+    if isinstance(column, Dense):
+        return as_float64(_complete(column, name))
+    return _complete(as_float64(column), name)
 
 
 def _side_by_side(columns: list[Array]) -> Array:
@@ -212,7 +225,8 @@ def _class_array(levels: list[Any], y: Any) -> Array:
 def decode_labels(classes: list[Array], codes: Array, X: Any) -> Array:
     """Turn (rows, outputs) codes into labels: (rows,) if there is one output.
 
-    Numeric labels come in X's library and on its device, others as NumPy's.
+    Numeric labels come in X's library and on its device, if it can hold them, and
+    others as NumPy's.
     """
     numeric = all(own.dtype.kind in "biuf" for own in classes)
     if len({own.dtype.kind for own in classes}) > 1 and not numeric:
@@ -228,7 +242,17 @@ def decode_labels(classes: list[Array], codes: Array, X: Any) -> Array:
         labels = [
             take(move_like(own, codes), codes[:, k]) for k, own in enumerate(classes)
         ]
-    return like_input(labels[0] if len(labels) == 1 else _side_by_side(labels), X)
+    result = labels[0] if len(labels) == 1 else _side_by_side(labels)
+    if numeric and not is_host(X) and not all(_survive(own, X) for own in classes):
+        return to_host(result)
+    return like_input(result, X)
+
+
+def _survive(labels: Array, X: Any) -> bool:
+    """Tell whether X's library keeps the labels: JAX narrows them to 32 bits."""
+    if max(int(labels[-1]), -int(labels[0])) <= 2**24:
+        return True
+    return bool(on_host(like_input(labels, X)).tolist() == labels.tolist())
 
 
 def classes_to_state(classes: list[Array]) -> tuple[list[Any], dict[str, Array]]:

@@ -2,23 +2,16 @@
 
 from typing import Any
 
-import array_api_compat
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from gpuforest.arrays import Array, to_host
+from gpuforest.arrays import Array
 from gpuforest.data import decode_labels, like_input
-from gpuforest.data.libraries import as_array
+from gpuforest.data.libraries import on_host as on_host
 from gpuforest.ensembles.losses import inverse_link
 from gpuforest.estimators.scoring import accuracy, r_squared
 from gpuforest.estimators.shapley import Shapley
 from gpuforest.kernels.base import Kernels
-
-
-def on_host(data: Any) -> Any:
-    """Give an array of any library as NumPy's, and anything else as it is."""
-    is_array = array_api_compat.is_array_api_obj(data)
-    return to_host(as_array(data, "the input")) if is_array else data
 
 
 def by_output(channels: Array, class_counts: tuple[int, ...]) -> list[Array]:

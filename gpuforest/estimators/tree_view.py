@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+import sklearn
 
 from gpuforest.arrays import Array
 from gpuforest.estimators.fitted import Fitted
@@ -37,7 +38,10 @@ def _parents(trees: Trees) -> Array:
 
 
 def visited_nodes(trees: Trees, leaves: Array) -> Any:
-    """Mark the nodes above (rows, trees) leaves, in a (rows, nodes) sparse array."""
+    """Mark the nodes above (rows, trees) leaves, in a (rows, nodes) sparse matrix.
+
+    Its class follows scikit-learn's `sparse_interface` setting.
+    """
     parents = _parents(trees)
     nodes = (leaves + trees.offsets[:-1]).ravel()
     rows = np.repeat(np.arange(len(leaves)), trees.n_trees)
@@ -48,15 +52,18 @@ def visited_nodes(trees: Trees, leaves: Array) -> Any:
         rows, nodes = rows[nodes >= 0], nodes[nodes >= 0]
     rows, nodes = map(np.concatenate, zip(*cells, strict=True))
     marks = (np.ones(len(rows), np.int64), (rows, nodes))
-    return scipy.sparse.csr_array(marks, shape=(len(leaves), len(parents)))
+    is_array = sklearn.get_config()["sparse_interface"] == "sparray"
+    sparse = scipy.sparse.csr_array if is_array else scipy.sparse.csr_matrix
+    return sparse(marks, shape=(len(leaves), len(parents)))
 
 
 class TreeView:
     """Read-only arrays with an entry for each node. The root is node 0.
 
     A row goes left if its `feature` is at most the `threshold`; if it is missing, where
-    `missing_go_to_left` says. A threshold of -inf or inf parts missing values from all
-    others. Where `is_categorical`, the threshold is NaN and `left_levels` decides.
+    `missing_go_to_left` says. A threshold of inf parts missing values from all others.
+    Where `is_categorical`, for an ordered feature too, the threshold is NaN and
+    `left_levels` decides.
     Times are in seconds, and datetimes since 1970.
     """
 
@@ -66,7 +73,10 @@ class TreeView:
         trees, features = model.trees, model.split_features()
         is_split, splits = features >= 0, trees.links[:, SPLIT]
         left = np.arange(len(splits)) + trees.links[:, CHILD]
-        by_category = splits & CATEGORY_SPLIT != 0
+        has_levels = np.array([bool(levels) for levels in schema.levels])
+        by_category, last_bins = is_split & has_levels[features], splits & BIN_MASK
+        # No threshold sends -inf right, so where only gaps go left, the sides swap.
+        is_swapped = is_split & ~by_category & (last_bins == 0)
 
         self.node_count, self.n_leaves = len(splits), int(np.sum(~is_split))
         self.n_features, self.n_outputs = schema.n_features, fitted.n_outputs
@@ -74,8 +84,8 @@ class TreeView:
             np.array(fitted.class_counts or (1,) * self.n_outputs)
         )
         self.max_n_classes = int(self.n_classes.max())
-        self.children_left = _read_only(np.where(is_split, left, LEAF))
-        self.children_right = _read_only(np.where(is_split, left + 1, LEAF))
+        self.children_left = _read_only(np.where(is_split, left + is_swapped, LEAF))
+        self.children_right = _read_only(np.where(is_split, left + ~is_swapped, LEAF))
         self.feature = _read_only(
             np.where(is_split, features, UNDEFINED).astype(np.intp)
         )
@@ -84,22 +94,17 @@ class TreeView:
         self.n_node_samples = _read_only(trees.counts.astype(np.intp))
         self.weighted_n_node_samples = _read_only(trees.weights)
 
-        last_bins = splits & BIN_MASK
         edges = model.binning.edges[splits >> COLUMN_SHIFT, last_bins - 1]
         edges = np.where(
-            last_bins > 0, edges + np.array(schema.offsets)[features], -np.inf
+            last_bins > 0, edges + np.array(schema.offsets)[features], np.inf
         )
         edges[by_category] = np.nan
         self.threshold = _read_only(np.where(is_split, edges, UNDEFINED))
 
-        self._set_rows = np.cumsum(by_category) - 1
-        missing_left = is_split & (splits & MISSING_LEFT != 0)
-        missing_left[by_category] = self._left_bins(slice(None))[:, MISSING_BIN]
+        missing_left = is_split & ~is_swapped & (splits & MISSING_LEFT != 0)
+        by_set = np.flatnonzero(splits & CATEGORY_SPLIT)
+        missing_left[by_set] = model.left_bins(by_set)[:, MISSING_BIN]
         self.missing_go_to_left = _read_only(missing_left.astype(np.uint8))
-
-    def _left_bins(self, rows: Any) -> Array:
-        sets = self._fitted.model.trees.sets[rows]
-        return np.unpackbits(sets, axis=-1, bitorder="little").astype(bool)
 
     def left_levels(self, node: int) -> list[Any]:
         """Give the levels that a categorical split sends left."""
@@ -107,9 +112,9 @@ class TreeView:
             raise ValueError(f"Node {node} does not split on a categorical feature.")
         model = self._fitted.model
         levels = self._fitted.schema.levels[self.feature[node]]
-        edges = model.binning.edges[model.trees.links[node, SPLIT] >> COLUMN_SHIFT]
-        bins = 1 + np.searchsorted(edges, np.arange(len(levels)))
-        is_left = self._left_bins(self._set_rows[node])[bins]
+        column = model.trees.links[node, SPLIT] >> COLUMN_SHIFT
+        bins = model.level_bins(column, len(levels))
+        is_left = model.left_bins(np.array([node]))[0, bins]
         return [levels[code] for code in np.flatnonzero(is_left)]
 
     @cached_property
@@ -128,7 +133,7 @@ class TreeView:
             return self._fitted.model.leaves(kernels, table)[0].astype(np.intp)
 
     def decision_path(self, X: Any) -> Any:
-        """Mark the nodes that each row visits, in a (rows, nodes) sparse array."""
+        """Mark the nodes that each row visits, in a (rows, nodes) sparse matrix."""
         return visited_nodes(self._fitted.model.trees, self.apply(X)[:, None])
 
     def compute_feature_importances(self, normalize: bool = True) -> Array:
@@ -142,9 +147,8 @@ class TreeView:
         depths, level, depth = np.empty(self.node_count, np.int64), np.array([0]), 1
         while len(level):
             depths[level] = depth
-            left = self.children_left[level]
-            left = left[left != LEAF]
-            level, depth = np.concatenate([left, left + 1]), depth + 1
+            below = np.append(self.children_left[level], self.children_right[level])
+            level, depth = below[below != LEAF], depth + 1
         return depths
 
     @cached_property

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest.data.features import ORDERED
 from gpuforest.estimators.base import Estimator
 from gpuforest.estimators.boosted import Boosted
 from gpuforest.estimators.fitted import fitted_state
@@ -41,6 +42,9 @@ class TreeWords:
         self._is_step = isinstance(model, Boosted)
         self.classes = None if self._is_step else fitted.classes
         self.view = TreeView(replace(fitted, model=self._model, classes=self.classes))
+        self.first_children = np.minimum(
+            self.view.children_left, self.view.children_right
+        )
         self.title = "" if count == 1 else f"Tree {index} of {count}"
         if self._is_step and fitted.classes:
             label = fitted.classes[0][index % turns if turns > 1 else 1]
@@ -51,7 +55,7 @@ class TreeWords:
         waiting = [(0, 0)]
         while waiting:
             node, depth = waiting.pop()
-            left = int(self.view.children_left[node])
+            left = int(self.first_children[node])
             is_open = left != LEAF and depth != self._max_depth
             yield node, depth, is_open
             if is_open:
@@ -69,11 +73,22 @@ class TreeWords:
         taken = set(left)
         return 1, [level_text(level) for level in levels if level not in taken]
 
+    def last_level(self, node: int) -> str | None:
+        """Give the level after which a split cuts a feature's order, if it does."""
+        feature = self.view.feature[node]
+        if self._schema.kinds[feature] != ORDERED:
+            return None
+        left, levels = self.view.left_levels(node), self._schema.levels[feature]
+        is_cut = 0 < len(left) < len(levels) and tuple(left) == levels[: len(left)]
+        return level_text(left[-1]) if is_cut else None
+
     def tests(self, node: int) -> tuple[str, str]:
         """Give what holds for a split's feature on its left, and on its right."""
         split = int(self._model.trees.links[node, SPLIT])
         edges, last = self._model.binning.edges[split >> COLUMN_SHIFT], split & BIN_MASK
-        if self.view.is_categorical[node]:
+        if (level := self.last_level(node)) is not None:
+            left, right = f"<= {level}", f"> {level}"
+        elif self.view.is_categorical[node]:
             side, levels = self.fewer_levels(node)
             inside = "in {" + ", ".join(levels) + "}"
             left, right = "not " * side + inside, "not " * (1 - side) + inside
@@ -127,7 +142,7 @@ def export_text(model: Estimator, index: int = 0, *, max_depth: int | None = 10)
     words = TreeWords(model, index, max_depth)
     lines, conditions = [words.title] if words.title else [], {0: "all"}
     for node, depth, is_open in words.walk():
-        left = int(words.view.children_left[node])
+        left = int(words.first_children[node])
         facts = [words.rows(node)]
         if is_open:
             for child, test in enumerate(words.tests(node), left):

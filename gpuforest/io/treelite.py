@@ -17,10 +17,9 @@ from gpuforest.data.source import describe
 from gpuforest.estimators import AdaBoostClassifier
 from gpuforest.estimators.base import Estimator
 from gpuforest.estimators.fitted import Fitted, fitted_state
-from gpuforest.formulas.layout import BINS, CHILD, MISSING_BIN, SPLIT
+from gpuforest.formulas.layout import CHILD, MISSING_BIN, SPLIT
 from gpuforest.formulas.routing import (
     BIN_MASK,
-    CATEGORY_SPLIT,
     COLUMN_SHIFT,
     MISSING_LEFT,
 )
@@ -98,18 +97,18 @@ class _Writer:
     def __init__(self, fitted: Fitted, model: Model, is_mean: bool) -> None:
         self._fitted, self._model, self._is_mean = fitted, model, is_mean
         self._thresholds = _thresholds(fitted.schema, model)
-        self._set_starts = model.trees.paths().set_rows
         # A leaf's values fill these cells of (targets, most classes).
         channels = len(model.baseline)
         counts = fitted.class_counts if fitted.n_outputs > 1 else (channels,)
         self._counts = np.array(counts or (1,) * channels)
         self._cells = np.arange(self._counts.max()) < self._counts[:, None]
+        # Ordered features too are listed by level, so that X needs no other coding.
         self._levels = {}
-        for column in np.flatnonzero(model.binning.is_category).tolist():
-            levels = fitted.schema.levels[model.binning.sources[column]]
-            edges = model.binning.edges[column]
-            bins = 1 + np.searchsorted(edges, np.arange(len(levels)))
-            self._levels[column] = (bins, _categories(levels))
+        for column, feature in enumerate(model.binning.sources.tolist()):
+            if levels := fitted.schema.levels[feature]:
+                bins = model.level_bins(column, len(levels))
+                self._levels[column] = (bins, _categories(levels))
+        self._has_levels = np.isin(range(model.binning.n_columns), list(self._levels))
 
     def _padded(self, values: Array) -> Array:
         padded = np.zeros((len(values), *self._cells.shape))
@@ -178,15 +177,14 @@ class _Writer:
         size, is_split = len(children), children > 0
         left = np.arange(size) + children
         columns, last_bins = splits >> COLUMN_SHIFT, splits & BIN_MASK
-        by_category = splits & CATEGORY_SPLIT != 0
+        by_category = is_split & self._has_levels[columns]
         by_number = is_split & ~by_category
         missing_left = is_split & (splits & MISSING_LEFT != 0)
 
         # List the side that missing values do not take, so unseen levels follow them.
         categories, list_sizes = np.zeros(0), np.zeros(size, np.int64)
         if by_category.any():
-            sets = trees.sets[self._set_starts[nodes][by_category]]
-            is_left = np.unpackbits(sets, axis=1, count=BINS, bitorder="little")
+            is_left = self._model.left_bins(nodes.start + np.flatnonzero(by_category))
             missing_left[by_category] = is_left[:, MISSING_BIN]
             categories, list_sizes[by_category] = self._category_lists(
                 columns[by_category], is_left != is_left[:, [MISSING_BIN]]
@@ -288,9 +286,8 @@ def treelite_input(model: Estimator, X: Any) -> Array:
     for start, block in table.blocks(_BLOCK_CELLS):
         matrix[start : start + block.shape[0]] = to_host(block)
     matrix += schema.offsets
-    for feature in np.flatnonzero(schema.level_counts):
-        column = matrix[:, feature]
-        is_known = ~np.isnan(column)
-        categories = _categories(schema.levels[feature])
-        column[is_known] = categories[column[is_known].astype(np.intp)]
+    for column, levels in zip(matrix.T, schema.levels, strict=True):
+        if levels:
+            is_known = ~np.isnan(column)
+            column[is_known] = _categories(levels)[column[is_known].astype(np.intp)]
     return matrix

@@ -10,7 +10,6 @@ from scipy.stats import rankdata
 
 from gpuforest.arrays import Array, to_host
 from gpuforest.data import Schema
-from gpuforest.data.features import CATEGORICAL
 from gpuforest.data.levels import as_level
 from gpuforest.estimators.fitted import Fitted, fitted_state
 from gpuforest.estimators.tasks import on_host
@@ -100,7 +99,7 @@ def _cells(schema: Schema, X: Any, features: Array) -> Array:
 def _cell_text(schema: Schema, feature: int, cell: float) -> str:
     if np.isnan(cell):
         return "missing"
-    if schema.kinds[feature] == CATEGORICAL:
+    if schema.levels[feature]:
         return level_text(schema.levels[feature][int(cell)])
     return value_text(schema.kinds[feature], cell, schema.offsets[feature], 100.0)
 

@@ -37,8 +37,8 @@ def _draw_pairs(ax: Axes, truth: Array, guesses: Array) -> None:
 def _draw_confusions(ax: Axes, classes: Array, truth: Array, guesses: Array) -> None:
     names, size = list(map(short, classes)), len(classes)
     rows = [*names, "(other)"] if truth.max() == size else names
-    counts = np.bincount(truth * size + guesses, minlength=len(rows) * size)
-    counts = counts.reshape(len(rows), size)
+    cells = np.bincount(truth * size + guesses, minlength=len(rows) * size)
+    counts = cells.reshape(len(rows), size)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     image = ax.imshow(shares, cmap="Blues", vmin=0.0, vmax=1.0)
     if size <= _MOST_NUMBERED:

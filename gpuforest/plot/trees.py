@@ -27,7 +27,7 @@ def _wrapped(*texts: str) -> str:
 
 
 def _branch_texts(words: TreeWords, node: int) -> list[str]:
-    if not words.view.is_categorical[node]:
+    if not words.view.is_categorical[node] or words.last_level(node):
         return list(map(_wrapped, words.tests(node)))
     side, levels = words.fewer_levels(node)
     lines = [short(level, _LETTERS) for level in levels[:_MOST_LEVELS]]
@@ -69,7 +69,7 @@ def tree(
             f"A picture holds {_MOST_LEAVES} leaves, and this one would have "
             f"{len(ends):,}. Lower max_depth, or use gpuforest.export_text."
         )
-    children, levels = words.view.children_left, 1 + max(depth for _, depth, _ in nodes)
+    children, levels = words.first_children, 1 + max(depth for _, depth, _ in nodes)
     across = {node: float(place) for place, node in enumerate(ends)}
     for node, _, is_open in reversed(nodes):
         if is_open:

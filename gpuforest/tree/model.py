@@ -2,17 +2,26 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuforest.arrays import Array
 from gpuforest.data.binning import Binning
+from gpuforest.data.limits import check_limit
+from gpuforest.data.schema import Schema
 from gpuforest.data.table import Table
-from gpuforest.formulas.layout import CHILD, SPLIT
-from gpuforest.formulas.routing import COLUMN_SHIFT
+from gpuforest.formulas.layout import BINS, CHILD, MISSING_BIN, SPLIT
+from gpuforest.formulas.routing import (
+    CATEGORY_SPLIT,
+    COLUMN_SHIFT,
+    MAX_COLUMNS,
+    threshold_goes_right,
+)
 from gpuforest.kernels.base import Kernels
 from gpuforest.kernels.workspace import Paths
+from gpuforest.tree.recoding import Recoding
 from gpuforest.tree.trees import Trees, join
 
 
@@ -24,6 +33,14 @@ class _Resident(NamedTuple):
     paths: Paths
     values: Array
     baseline: Array
+    recoding: Recoding
+
+
+def _joined(first: Binning, second: Binning) -> Binning:
+    count = first.n_columns + second.n_columns
+    check_limit(count, MAX_COLUMNS, "The model", "columns of bins")
+    parts = [(own.sources, own.is_category, own.edges) for own in (first, second)]
+    return Binning(first.n_features, *map(np.concatenate, zip(*parts, strict=True)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +54,13 @@ class Model:
     binning: Binning
     trees: Trees
     baseline: Array  # (outputs,) float64
+    recoding: Recoding = field(default_factory=Recoding.none)
     _residents: dict[Any, _Resident] = field(
         default_factory=dict, init=False, repr=False
     )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.binning, self.trees, self.baseline)
+        return Model, (self.binning, self.trees, self.baseline, self.recoding)
 
     @property
     def trees_per_round(self) -> int:
@@ -55,18 +73,59 @@ class Model:
     def section(self, start: int, stop: int) -> "Model":
         """Give trees `start` to `stop` alone, with no baseline."""
         baseline = np.zeros(self.trees.values.shape[1])
-        return Model(self.binning, self.trees.section(start, stop), baseline)
+        return replace(self, trees=self.trees.section(start, stop), baseline=baseline)
 
     def with_values(self, values: Array) -> "Model":
         """Give the same splits with other node values, and no baseline."""
         trees = self.trees._replace(values=values)
-        return Model(self.binning, trees, np.zeros(values.shape[1]))
+        return replace(self, trees=trees, baseline=np.zeros(values.shape[1]))
 
     def extended(self, later: "Model") -> "Model":
         """Append another model's trees, which may have been grown on other bins."""
         binning, first_column = self.binning.including(later.binning)
+        if (self.recoding.columns >= first_column).any():
+            # Equal edges no longer mean equal bins, so the columns cannot be shared.
+            binning, first_column = _joined(binning, later.binning), binning.n_columns
         trees = join([self.trees, later.trees.with_columns_from(first_column)])
         return replace(self, binning=binning, trees=trees)
+
+    @cached_property
+    def _set_rows(self) -> Array:
+        return self.trees.paths().set_rows
+
+    def left_bins(self, nodes: Array) -> Array:
+        """Mark the bins that some splits send left: (nodes, 256)."""
+        splits = self.trees.links[nodes, SPLIT]
+        is_left = ~threshold_goes_right(splits[:, None], np.arange(BINS))
+        if (by_set := splits & CATEGORY_SPLIT != 0).any():
+            sets = self.trees.sets[self._set_rows[nodes[by_set]]]
+            is_left[by_set] = np.unpackbits(sets, axis=1, bitorder="little")
+        return is_left
+
+    def level_bins(self, column: int, n_levels: int) -> Array:
+        """Give the bin of each level, in a column whose feature has that many."""
+        bins = self.recoding.bins_of(column)
+        if bins is None:
+            return 1 + np.searchsorted(self.binning.edges[column], np.arange(n_levels))
+        return bins
+
+    def recoded(self, old: Schema, new: Schema, keeps_order: bool = False) -> "Model":
+        """Give the same trees, for tables of a schema that extends `old`.
+
+        A level that `old` lacks is missing. With `keeps_order`, one of an ordered
+        feature goes with the level before it, so that monotonic trees stay so.
+        """
+        tables, pairs = {}, zip(old.features, new.features, strict=True)
+        for index, (before, now) in enumerate(pairs):
+            if not before.levels:
+                continue
+            is_same = before.levels == now.levels
+            codes = slice(-1) if is_same else before.codes_of(now, keeps_order)
+            for column in np.flatnonzero(self.binning.sources == index).tolist():
+                if not is_same or column in self.recoding.columns:
+                    bins = self.level_bins(column, len(before.levels))
+                    tables[column] = np.append(bins, MISSING_BIN)[codes]
+        return replace(self, recoding=Recoding.of(tables))
 
     def split_features(self) -> Array:
         """Give the feature that each node splits on, and -1 for a leaf."""
@@ -97,6 +156,7 @@ class Model:
                 Paths(*map(move, self.trees.paths())),
                 move(self.trees.values),
                 move(self.baseline),
+                self.recoding.moved(move),
             )
         return self._residents[key]
 
@@ -110,6 +170,7 @@ class Model:
             bins = kernels.empty((rows, self.binning.row_bytes), kernels.xp.uint8)
             block = kernels.asarray(block)
             kernels.assign_bins(block, resident.sources, resident.edges, bins)
+            resident.recoding.assign_bins(kernels, block, resident.sources, bins)
             yield slice(start, start + rows), bins
 
     def bins(self, kernels: Kernels, table: Table) -> Array:

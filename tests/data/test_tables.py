@@ -203,7 +203,6 @@ def test_levels_match_by_value(copies):
     arrow = pa.array(cells)
     for frame in (
         pd.DataFrame({"c": pd.Categorical(cells, ["unused", "z", "b", "a"])}),
-        pl.DataFrame({"c": cells}, schema={"c": pl.Enum(["z", "unused", "b", "a"])}),
         pl.DataFrame({"c": cells}, schema={"c": pl.Categorical}),
         pa.record_batch({"c": arrow}),
         pa.table({"c": arrow.cast(pa.string_view())}),
@@ -229,7 +228,7 @@ def test_levels_match_by_value(copies):
         X = np.array(cells * copies)[:, None]
         assert_array_equal(read(schema, X)[:, 0], codes * copies)
     with pytest.warns(UserWarning, match="text values in column 0"):
-        assert np.isnan(read(schema, [["1"]] * copies)).all()
+        assert np.isnan(read(schema, [["one"]] * copies)).all()
 
 
 def test_one_row_frames_survive_a_common_dtype():

@@ -81,7 +81,7 @@ def test_an_unseen_level_is_missing_whatever_its_name(name):
     for training in (X, X.fillna({"text": "north"})):
         model = make(name).fit(training, y)
         expected = output(model, X.assign(text=None))
-        for level in ("", "aaa", "zzz", "nan", "North"):
+        for level in ("", "aaa", "zzz", "nan", "northern"):
             assert_array_equal(output(model, X.assign(text=level)), expected)
 
 
@@ -130,7 +130,7 @@ def test_a_categorical_split_is_the_best_of_all_subsets(task, seed):
 @every("Classifier")
 def test_sets_of_levels_part_many_classes(name):
     codes = np.arange(1600) % 40
-    X, y = pd.DataFrame({"code": codes.astype(str)}), codes * 7 % 4
+    X, y = pd.DataFrame({"code": [f"{code:02}" for code in codes]}), codes * 7 % 4
     model = make_exact(name, trees=20)
     if name.startswith(("Decision", "Random", "Gradient", "Hist")):
         model.set_params(max_depth=3)
@@ -178,14 +178,12 @@ def test_boosting_learns_from_thousands_of_levels():
     assert model.fit(X, y).score(new_X, new_y) > r2_score(new_y, new_X["area"]) + 0.05
 
 
-@pytest.mark.parametrize("spoil", ["stray", "text", "both"])
+@pytest.mark.parametrize("spoil", ["objects", "text"])
 def test_measurements_that_text_has_spoilt_are_refused(spoil):
     y = np.random.default_rng(0).normal(size=200)
-    X = pd.DataFrame({"income": y}).astype(object if spoil == "stray" else str)
-    if spoil != "text":
-        X.loc[150, "income"] = "?"
-    example = "'0.12" if spoil == "text" else r"'\?'"
-    with pytest.raises(ValueError, match=f"column 'income'.*such as {example}"):
+    X = pd.DataFrame({"income": y}).astype(object if spoil == "objects" else str)
+    X.loc[150, "income"] = "?"
+    with pytest.raises(ValueError, match=r"column 'income'.*such as '\?'"):
         make("DecisionTreeRegressor").fit(X, y)
     model = make("DecisionTreeRegressor", categorical_features=["income"])
     assert model.fit(X, y).is_categorical_.all()
