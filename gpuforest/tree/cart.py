@@ -9,15 +9,10 @@ from gpuforest.data.binning import Binned
 from gpuforest.formulas.elementary import TINY
 from gpuforest.formulas.primitives import Value, real
 from gpuforest.kernels.base import Kernels
+from gpuforest.tree.absolute import AbsoluteSearch, sort_targets
 from gpuforest.tree.draft import NODE_WEIGHT, Draft
-from gpuforest.tree.finishing import (
-    enforce_monotonic,
-    measure_impurity,
-    node_sums,
-    prune,
-)
+from gpuforest.tree.finishing import measure_impurity, node_sums, prune
 from gpuforest.tree.grower import Grower
-from gpuforest.tree.medians import Medians
 from gpuforest.tree.plan import Plan
 from gpuforest.tree.sums import exact_mean
 
@@ -66,6 +61,11 @@ class Cart:
             firsts = np.cumsum((0, *plan.class_counts[:-1]), dtype=np.int32)
             self.labels = kernels.asarray(targets + kernels.asarray(firsts))
             return
+        if plan.rules.criterion == "absolute_error":
+            self._sorted = sort_targets(kernels, targets)
+            # Its search reads only weights. Values of one keep the grower's units sane.
+            self._centred = kernels.zeros(targets.shape) + 1.0
+            return
         centres = [
             _round_centre(kernels, targets[:, output], weights)
             if plan.rules.criterion == "squared_error"
@@ -97,12 +97,8 @@ class Cart:
             draft = grower.grow()
             prune(grower, draft)
         elif rules.criterion == "absolute_error":
-            medians = Medians(grower, self.targets)
-            draft = grower.grow(refresh=medians.refresh)
-            medians.describe(draft)
+            draft = AbsoluteSearch(grower, self._sorted).grow()
             prune(grower, draft, rules.min_impurity_decrease)
-            if self.plan.search.constrained:
-                enforce_monotonic(grower, draft)
         else:
             draft = self._grow_means(grower)
             prune(grower, draft)

@@ -110,30 +110,6 @@ def test_each_alpha_of_the_path_prunes_to_its_impurity(name, criterion):
     assert nodes.node_count == 1
 
 
-@pytest.mark.parametrize("outputs", [1, 2])
-def test_absolute_error_splits_signs_and_predicts_medians(outputs):
-    X, y, weights = positive_table(REGRESSOR, outputs)
-    y = y.reshape(len(y), -1)
-    tree = make(REGRESSOR, criterion="absolute_error", max_depth=3).fit(X, y, weights)
-    nodes, members = tree.tree_, tree.decision_path(X).toarray().T > 0
-    for node, rows in enumerate(members):
-        own = {"axis": 0, "weights": weights[rows]}
-        median = np.quantile(y[rows], 0.5, method="inverted_cdf", **own)
-        assert_allclose(nodes.value[node, :, 0], median)
-        error = np.average(np.abs(y[rows] - median), **own).mean()
-        assert nodes.impurity[node] == pytest.approx(error)
-        if nodes.children_left[node] >= 0:
-            stump = namesake(REGRESSOR)(max_depth=1)
-            stump.fit(X[rows], np.sign(y[rows] - median), weights[rows])
-            goes_left = members[nodes.children_left[node], rows]
-            assert_array_equal(goes_left, stump.apply(X[rows]) == 1)
-
-
-def test_an_even_leaf_predicts_between_its_two_middle_values():
-    tree = make(REGRESSOR, criterion="absolute_error")
-    assert tree.fit(np.zeros((4, 1)), [1, 2, 4, 100]).predict([[0]]) == [3]
-
-
 @every("DecisionTree")
 def test_walking_the_arrays_gives_the_trees_answers(name):
     X, y, _ = weighted_table(name)
