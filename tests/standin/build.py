@@ -39,6 +39,7 @@ def driver_library():
         parts = [f'#include "{file.name}"\n' for file in files if file.suffix == ".cpp"]
         # With this name, it is what CuPy gets when it opens the driver.
         command = ["g++", "-xc++", "-std=c++20", "-O2", "-Wl,-soname,libcuda.so.1"]
+        command.append("-U_FORTIFY_SOURCE")  # It forbids a jump out of a fiber.
         _compile(command, "".join(parts), path)
     return path
 

@@ -23,6 +23,7 @@ class _Record(ctypes.Structure):
         ("is_replayed", c_uint32),
         ("grid", c_uint32 * 3),
         ("block", c_uint32 * 3),
+        ("float64_instructions", c_uint64),
     )
 
 
@@ -37,6 +38,9 @@ class Operation(NamedTuple):
     is_replayed: bool  # It was a node of a graph.
     blocks: int
     threads: int
+    # Arithmetic, comparisons and conversions, summed over the threads. PTX has one
+    # instruction for a division or a root, where a GPU needs many.
+    float64_instructions: int
 
 
 def _number(kind):
@@ -74,6 +78,13 @@ class Counts:
         return Counter(launch.name for launch in self.launches)
 
     @property
+    def float64_instructions(self):
+        totals = Counter()
+        for launch in self.launches:
+            totals[launch.name] += launch.float64_instructions
+        return totals
+
+    @property
     def host_calls(self):
         """What the host put on a stream. A whole graph is one call."""
         return [each for each in self.of(*_QUEUED) if not each.is_replayed]
@@ -104,6 +115,7 @@ def counting():
                 bool(record.is_replayed),
                 math.prod(record.grid),
                 math.prod(record.block),
+                record.float64_instructions,
             )
             for record in (_Record * size.value).from_address(address or 0)
         ]

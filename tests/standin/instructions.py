@@ -72,6 +72,7 @@ _FLOAT = {
     "tanh": "__builtin_tanh({a})",
     "copysign": "__builtin_copysign{f}({b}, {a})",
 }
+_MOVES = ("ld", "ldu", "st", "mov", "selp")
 _NO_EFFECT = ("membar", "fence", "prefetch", "prefetchu", "nanosleep")
 # A modifier that changes the result, and that is not translated.
 _UNSUPPORTED = {"f16x2", "bf16", "bf16x2", "s16x2", "u16x2", "b128", "relu", "NaN"}
@@ -122,6 +123,10 @@ class Instruction:
         self.width = width_of(self.kind)
 
     def translate(self):
+        is_counted = "f64" in self.kinds and self.operation not in _MOVES
+        return "float64_instructions++;" * is_counted + self.effect()
+
+    def effect(self):
         if _UNSUPPORTED.intersection(self.modifiers):
             raise NotImplementedError
         if self.operation in _NO_EFFECT:

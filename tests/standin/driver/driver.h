@@ -31,6 +31,7 @@ struct Record {
   const char *kind, *name = "";
   u64 bytes = 0, stream = 0;
   u32 card = 0, is_replayed = 0, grid[3] = {}, block[3] = {};
+  u64 float64_instructions = 0;
 };
 
 // Something for a stream to do, or for a graph to keep.

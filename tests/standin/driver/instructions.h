@@ -38,9 +38,7 @@ static inline u64 shared_address(u32 address, int bytes) {
 INLINE u64 is_shared(u64 address) { return address >= shared_start && address < shared_end; }
 
 static inline u64 generic_address(u64 address, int bytes) {
-  if (address < 4096) kernel_fault("null pointer", address);
-  if (address & (bytes - 1)) kernel_fault("misaligned address", address);
-  return address - shared_start < 1 << 20 ? shared_address(address, bytes) : address;
+  return address - shared_start < 1 << 20 ? shared_address(address, bytes) : global_address(address, bytes);
 }
 
 static inline u64 saturate(f64 x, f64 low, f64 high, u64 least, u64 most, u64 of_nan) {

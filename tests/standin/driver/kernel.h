@@ -30,6 +30,9 @@ extern u64 card_prefix;
 extern u32 met_lanes;
 extern u64 met_values[32];
 
+// Executed so far, by all threads: arithmetic, comparisons and conversions.
+extern u64 float64_instructions;
+
 void kernel_fault(const char* what, u64 address) __attribute__((noreturn));
 void check_foreign_address(u64 address);
 void meet_warp(u32 lanes, u64 value);

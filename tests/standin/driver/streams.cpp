@@ -106,8 +106,10 @@ static void perform(const Work& work, u64 stream, bool is_replayed) {
   record.stream = is_legacy(stream) ? 0 : stream;
   record.card = current_card;
   record.is_replayed = is_replayed;
-  note(record);
+  float64_instructions = 0;
   work.run();
+  record.float64_instructions = float64_instructions;
+  note(record);
 }
 
 void submit(u64 stream, Work work) {

@@ -2,12 +2,13 @@
 #include <dlfcn.h>
 #include <sys/mman.h>
 
+#include <csetjmp>
 #include <random>
 
 #include "driver.h"
 
 u32 tid[3], ntid[3], ctaid[3], nctaid[3], thread_rank, met_lanes;
-u64 shared_start, shared_end, card_prefix, met_values[32];
+u64 shared_start, shared_end, card_prefix, met_values[32], float64_instructions;
 
 // The odd size keeps the tops of the stacks out of each other's cache lines.
 constexpr u64 MOST_THREADS = 1024, STACK_BYTES = (1 << 20) + 320;
@@ -20,7 +21,8 @@ static struct Fiber {
   u64 value;
 } fibers[MOST_THREADS];
 
-static void *scheduler, *escape[5], **running_arguments;
+static void *scheduler, **running_arguments;
+static jmp_buf escape;
 static const Kernel* running;
 static char fault[200];
 static u32 barrier_votes;
@@ -38,12 +40,13 @@ switch_stack:
   .popsection
 )");
 
-__attribute__((noipa)) void kernel_fault(const char* what, u64 address) {
+void kernel_fault(const char* what, u64 address) {
   snprintf(fault, sizeof fault, ": %s (%#llx) in block %u, thread %u", what, address, ctaid[0], thread_rank);
-  __builtin_longjmp(escape, 1);
+  longjmp(escape, 1);
 }
 
 void check_foreign_address(u64 address) {
+  if (address - u64(__builtin_frame_address(0)) < STACK_BYTES) return;  // Local memory.
   Dl_info library;  // A module's own variables are in its library.
   if (card_of(address) >= 0) kernel_fault("an address on another card", address);
   if (!is_pinned(address) && !dladdr((void*)address, &library)) kernel_fault("a host address", address);
@@ -129,7 +132,7 @@ static void run_block(u32 threads) {
 }
 
 // Blocks run backwards from a random one, so that a result that depends on their order varies.
-__attribute__((noipa)) static void run_blocks() {
+static void run_blocks() {
   static std::minstd_rand generator;
   for (ctaid[2] = 0; ctaid[2] < nctaid[2]; ctaid[2]++)
     for (ctaid[1] = 0; ctaid[1] < nctaid[1]; ctaid[1]++)
@@ -147,6 +150,6 @@ void run_grid(const Kernel& kernel, const Record& launch, void** arguments) {
   running = &kernel, running_arguments = arguments;
   memcpy(ntid, launch.block, sizeof ntid);
   memcpy(nctaid, launch.grid, sizeof nctaid);
-  if (__builtin_setjmp(escape)) throw Failure{IllegalAddress, std::string(launch.name) + fault};
+  if (setjmp(escape)) throw Failure{IllegalAddress, std::string(launch.name) + fault};
   run_blocks();
 }
