@@ -33,9 +33,7 @@ from gpuforest.kernels.workspace import Workspace
     _FIELDS,
 ) = range(8)
 
-# Such a node is one block, and can afford to rank its rows by comparing all pairs.
-_SMALL_SHIFT = 7
-_LEAST_SHIFT = 6
+_LEAST_SHIFT = 7
 
 
 class Spans(NamedTuple):
@@ -67,13 +65,12 @@ def _measure(
     node = chosen[maximum(line - 1, 0)]
     count = sums[node, COUNT]
     rows = integer(count)
-    is_small = rows <= 1 << _SMALL_SHIFT
     # Blocks of about sqrt(rows) balance the histograms' size against the walks' length.
     shift = maximum((integer(binary_exponent(count)) >> 1) + 1, _LEAST_SHIFT)
-    shift = where(is_small, _SMALL_SHIFT, shift)
     blocks = ((rows - 1) >> shift) + 1
     is_open = nodes[node, OPEN] == 1
-    by_row = is_open & is_small & (rows < bins)
+    # A node of one block can afford to rank its rows by comparing all pairs.
+    by_row = is_open & (blocks == 1) & (rows < bins)
     cells = where(by_row, rows, where(is_open, bins, 1))
     used = integer(line > 0)
     sizes[line, ROWS] = used * rows
