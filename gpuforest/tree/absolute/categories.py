@@ -16,6 +16,7 @@ from gpuforest.formulas.primitives import (
     real,
     where,
 )
+from gpuforest.formulas.random import ORDER_STREAM, derive
 from gpuforest.formulas.splitting import category_rank, random_category_rank
 from gpuforest.kernels.base import Kernels
 from gpuforest.kernels.workspace import Workspace
@@ -76,7 +77,8 @@ def with_ranks(kernels: Kernels, spans: Spans, rows: Sorted) -> Sorted:
 def _rank_cell(
     draw: Value,
     cell: Value,
-    output: Value,
+    turn: Value,
+    turns: Value,
     is_random: Value,
     smoothing: Value,
     starts: Value,
@@ -93,9 +95,12 @@ def _rank_cell(
     last = base + size_of(starts, owner, CELLS) - 1
     column = maximum(drawn[draw, owner, COLUMN], 0)
     code = code_of(slot, draw, owner, starts, codes)
+    key = integer(nodes[size_of(starts, owner, NODE), KEY])
+    # Of more outputs than there are turns, each node takes a few at random.
+    outputs = codes.shape[0] + 0
+    output = (turn + integer(outputs > turns) * derive(key, ORDER_STREAM)) % outputs
     line = output * codes.shape[1] + draw
     count = own_sum(line, base, slot, SIZE, table)
-    key = integer(nodes[size_of(starts, owner, NODE), KEY])
     rank = random_category_rank(key, column, code)
     if is_random == 0:
         rank = category_rank(
@@ -162,16 +167,16 @@ def reorder(
     drawn: Array,
     slots: Slots,
     table: Array,
-    output: int,
+    turn: int,
 ) -> tuple[Array, Array]:
-    """Order levels by one output's ranks, which `table` has summed.
+    """Order levels by the ranks of this turn's output, which `table` has summed.
 
     Gives each cell's new slot, or -1 if it is empty, and then each row's.
     """
     xp, search, draws = kernels.xp, space.search, drawn.shape[0]
     shape, layout = (draws, spans.cells), (spans.starts, spans.cell_owners)
     ranks, places = kernels.empty(shape, xp.int64), kernels.empty(shape, xp.int64)
-    settings = (output, int(search.random_cuts), search.smoothing)
+    settings = (turn, search.orderings, int(search.random_cuts), search.smoothing)
     arrays = (space.nodes, space.columns, drawn, slots.codes, table, ranks)
     kernels.each(_rank_cell, shape, *settings, *layout, *arrays)
     kernels.each(_place_cell, shape, *layout, space.columns, drawn, ranks, places)

@@ -195,11 +195,11 @@ class AbsoluteSearch:
         places, moved = kernels.empty((0, 0), kernels.xp.int64), slots.of_rows
         table, search = by_code, space.search
         has_orders = search.has_categories and not search.random_cuts
-        for output in range(self._outputs if has_orders else 1):
+        for turn in range(min(self._outputs, search.orderings) if has_orders else 1):
             if search.has_categories:
                 places, moved = categories.reorder(
-                    *context, drawn, slots, by_code, output
+                    *context, drawn, slots, by_code, turn
                 )
                 table = sum_cells(kernels, spans, rows, moved)
-            merits = judge(*context, rows, drawn, moved, table, output > 0)
+            merits = judge(*context, rows, drawn, moved, table, turn > 0)
             choice.consider(draws, drawn, slots.codes, places, table, merits)
