@@ -201,6 +201,8 @@ TABLES = {
             True,
             ("record_id", "genus", "species", "taxa"),
         ),
+        Real("modeldata/mlc_churn", "churn", True),
+        Real("modeldata/lending_club", "Class", True),
         Real("lme4/InstEval", "y", categorical=("s", "d")),
         Real("madrid_2017", "price"),
         Real("barcelona_2018", "PRICE"),
@@ -209,5 +211,17 @@ TABLES = {
         Real("adult", "income", True, ("split",)),
         Real("letter", "lettr", True),
         Real("covertype_50k", "Target", True),
+    )
+}
+# No default or method was chosen with a look at these. Keep it so.
+UNTUNED_TABLES = {
+    str(table): table
+    for table in (
+        Real("modeldata/hpc_data", "class", True),
+        Real("modeldata/stackoverflow", "Remote", True),
+        Real("AER/HMDA", "deny", True),
+        Real("modeldata/Sacramento", "price"),
+        Real("AER/CPS1988", "wage"),
+        Real("Ecdat/Computers", "price"),
     )
 }

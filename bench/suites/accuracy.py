@@ -1,22 +1,20 @@
-"""Test error within 1% of the peers', on real tables."""
+"""Test error and log loss within 1% of the peers', on real tables."""
 
 from dataclasses import replace
 
-from bench.accuracy import compare_errors
+from bench.accuracy import LOG_LOSS, compare_errors
 from bench.cases import Case, Goal, Model
-from bench.data import TABLES, Real
+from bench.data import TABLES, UNTUNED_TABLES, Real
 from bench.verdicts import ERROR_TOLERANCE, ERROR_UNIT
 
-MOST_ROWS = 80_000
-# Five splits cannot show 1% where a test set has a few hundred errors. A single tree
-# varies more than an ensemble, and gets eight times as many.
-SPLITS = dict.fromkeys(
-    ("concrete", "ames", "credit_data", "Caravan", "grants_other", "letter"), 20
-) | {"wine_book": 100, "madrid_2017": 20, "barcelona_2018": 10, "adult": 10}
+# The same for every table and model, and set by the time that the suite may take, not
+# by a result: adding splits until a miss goes away would bias the figures.
+SPLITS, MOST_ROWS = 5, 20_000
 # Any other table is the same whether or not its text is coded.
 WITH_TEXT = (
     *("ames", "diamonds", "flights", "credit_data", "grants_other", "complete"),
     *("InstEval", "madrid_2017", "california", "adult"),
+    *("mlc_churn", "lending_club"),
 )
 
 
@@ -31,33 +29,32 @@ def _model(family: str, table: Real) -> Model:
     return Model("HistGradientBoosting", {"early_stopping": False})
 
 
-def _case(family: str, name: str, text: str) -> Case:
-    table = replace(TABLES[name], rows=MOST_ROWS, text=text)
-    is_native = text == "as is"
+def _case(family: str, table: Real, text: str, prefix: str = "") -> Case:
+    table, is_native = replace(table, rows=MOST_ROWS, text=text), text == "as is"
+    # A full tree's probabilities are 0 and 1, so its log loss repeats its error.
+    has_log_loss = table.is_classification and family != "tree"
     return Case(
-        family if is_native else f"{family}-coded",
-        name,
+        prefix + (family if is_native else f"{family}-coded"),
+        str(table),
         compare_errors,
         table,
         _model(family, table),
         ("sklearn", "lightgbm") if is_native and family == "boosting" else ("sklearn",),
         Goal(ratio=1 / ERROR_TOLERANCE),
-        unit=ERROR_UNIT,
-        seeds=SPLITS.get(name, 5) * (8 if family == "tree" else 1),
+        unit=LOG_LOSS if has_log_loss else ERROR_UNIT,
+        seeds=SPLITS,
         limit_seconds=3600,
     )
 
 
+_ENSEMBLES = ("forest", "boosting")
 CASES = [
+    *(_case(kind, table, "as is") for kind in _ENSEMBLES for table in TABLES.values()),
+    *(_case(kind, TABLES[name], "codes") for kind in _ENSEMBLES for name in WITH_TEXT),
+    *(_case("tree", table, "codes") for table in TABLES.values()),
     *(
-        _case(family, name, "as is")
-        for family in ("forest", "boosting")
-        for name in TABLES
+        _case(kind, table, "as is", "untuned-")
+        for kind in _ENSEMBLES
+        for table in UNTUNED_TABLES.values()
     ),
-    *(
-        _case(family, name, "codes")
-        for family in ("forest", "boosting")
-        for name in WITH_TEXT
-    ),
-    *(_case("tree", name, "codes") for name in TABLES),
 ]
