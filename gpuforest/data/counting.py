@@ -55,19 +55,20 @@ def factorize(values: Array) -> tuple[Array, Array]:
         values = as_float64(values)
     low, high = float(xp.min(values)), float(xp.max(values))
     # CuPy's bincount is unreliable at around ten million bins.
-    if max(-low, high) < 2**30 and high - low < np.clip(values.shape[0], 1024, 2**20):
+    limit = np.clip(values.shape[0], 1024, 2**20)
+    is_short = max(-low, high) < 2**30 and high - low < limit
+    if is_short and (dtype.kind != "f" or not float(xp.max(values - xp.floor(values)))):
         # Whole numbers in a short range are counted, which is faster than a sort.
         codes = xp.astype(values, xp.int32)
-        if dtype.kind != "f" or xp.all(xp.astype(codes, values.dtype) == values):
-            if low:
-                codes -= int(low)
-            present = np.ones(int(high - low) + 1, bool)
-            if len(present) > 2:
-                present = count_codes(codes, len(present)) > 0
-            if not present.all():
-                ranks = np.cumsum(present, dtype=np.int32) - 1
-                codes = xp.take(move_like(ranks, codes), codes)
-            return (np.flatnonzero(present) + int(low)).astype(dtype), codes
+        if low:
+            codes -= int(low)
+        present = np.ones(int(high - low) + 1, bool)
+        if len(present) > 2:
+            present = count_codes(codes, len(present)) > 0
+        if not present.all():
+            ranks = np.cumsum(present, dtype=np.int32) - 1
+            codes = xp.take(move_like(ranks, codes), codes)
+        return (np.flatnonzero(present) + int(low)).astype(dtype), codes
     found = xp.unique_inverse(values)
     distinct = to_host(found.values).astype(dtype)
     # The standard does not promise that distinct values come sorted.

@@ -60,7 +60,7 @@ class Feature:
     def check_family(self, family: str, example: str = "") -> None:
         """Object to values of a sort that the column did not hold at fit."""
         if self.has_levels:
-            if self.levels and family not in self.index.families:
+            if self.levels and not self.index.can_match(family):
                 warnings.warn(
                     f"X has {family} values in {self.subject}, whose levels at fit "
                     f"were {' and '.join(sorted(self.index.families))} values; "

@@ -63,8 +63,15 @@ class LevelIndex:
 
     @cached_property
     def families(self) -> set[str]:
-        """Give the sorts of value that can match a level."""
-        return set(map(family_of, [*self._levels, *self.by_value]))
+        return set(map(family_of, self._levels))
+
+    @cached_property
+    def _spelt_families(self) -> set[str]:
+        return set(map(family_of, self.by_value))
+
+    def can_match(self, family: str) -> bool:
+        """Tell whether any level is, or spells, a value of this sort."""
+        return family in self.families or family in self._spelt_families
 
     def find(self, level: Level) -> int | None:
         """Give the code, or None if no level matches or several do."""

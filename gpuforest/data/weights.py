@@ -31,7 +31,7 @@ def read_weights(
         raise ValueError(f"{name} must be a 1D array or a scalar, but is 2D.")
     weights = finite_floats(columns[0], name)
     xp = namespace_of(weights)
-    if xp.min(weights) < 0:
+    if float(xp.min(weights)) < 0:
         raise ValueError(f"Negative values in {name} are not allowed.")
     largest = float(xp.max(weights))
     if largest == 0:

@@ -391,3 +391,20 @@ def test_no_frame_library_is_imported():
         "print(*{'pandas', 'polars', 'pyarrow'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_frames_stay_float32_where_that_is_exact(convert):
+    columns = {
+        "single": np.array([1e-45, NAN, 0.1, -np.inf], np.float32),
+        "flag": np.arange(4) > 1,
+        "count": np.array([0, -(2**24), 2**24, 5]),
+        "text": ["a", "b", "a", "a"],
+    }
+    expected = np.column_stack([*list(columns.values())[:3], [0, 1, 0, 0]])
+    ((_, block),) = learn_table(convert(columns))[1].blocks(100)
+    assert block.dtype == np.float32 and block.flags.f_contiguous
+    assert_array_equal(block, expected)
+    for wide in (2**24 + 1, 0.1, "0.1"):
+        table = learn_table(convert(columns | {"wide": [wide] * 4}))[1]
+        assert dense(table)[:, 4].tolist() == [float(wide)] * 4

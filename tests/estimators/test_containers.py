@@ -88,6 +88,34 @@ def test_any_labels_are_scored(convert):
     assert list(model.staged_score(X, convert(wrong)))[-1] == 0.75
 
 
+class Narrowing(Exported):
+    """An immutable array of a library that, like JAX, holds at most 32 bits."""
+
+    shape = property(lambda self: self.array.shape)
+
+    def __array_namespace__(self, api_version=None):
+        return type(self)
+
+    def __array__(self, dtype=None, copy=None):
+        return self.array
+
+    @classmethod
+    def from_dlpack(cls, array):
+        return cls(array.astype(f"{array.dtype.kind}4"))
+
+
+@every("Classifier")
+@pytest.mark.parametrize("label", [2**31 - 1, 2**31, -(2**40), 2.0**24 + 1])
+def test_labels_survive_a_library_of_32_bits(name, label, monkeypatch):
+    monkeypatch.setattr("array_api_compat.is_writeable_array", lambda array: False)
+    X, y = table(name)
+    model = make(name).fit(X, y * label)
+    labels = model.predict(Narrowing(X))
+    assert type(labels) is (Narrowing if label == 2**31 - 1 else np.ndarray)
+    assert np.asarray(labels).tolist() == model.predict(X).tolist()
+    assert model.score(Narrowing(X), y * label) == model.score(X, y * label)
+
+
 def test_labels_of_another_type_are_not_scored_as_wrong():
     X, y = table("Classifier")
     model = make("DecisionTreeClassifier").fit(X, y)
