@@ -9,11 +9,12 @@ from gpuforest.arrays import Array, to_host
 from gpuforest.data.table import Table
 from gpuforest.ensembles.sampling import Bags
 from gpuforest.formulas.elementary import maximum
+from gpuforest.formulas.fixed_point import whole_value
 from gpuforest.formulas.layout import CHILD
 from gpuforest.formulas.primitives import Value, anywhere, real, where
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.model import Model
-from gpuforest.tree.sums import group_sums
+from gpuforest.tree.sums import group_sums, line_scales
 
 
 class OutOfBag(NamedTuple):
@@ -123,7 +124,9 @@ def out_of_bag(
             if active is not None:
                 errors[...] = xp.where(active, errors, 0.0)
                 is_scored &= active
-            error_sums[batch] += to_host(xp.sum(errors, axis=1))
+            scales = line_scales(kernels, errors)
+            sums = xp.sum(whole_value(errors, scales[:, None]), axis=1)
+            error_sums[batch] += to_host(sums / scales)
             scored[batch] += to_host(xp.count_nonzero(is_scored, axis=1))
     curve = np.divide(error_sums, scored, out=np.full(trees, np.nan), where=scored > 0)
     tally = tallies[:, :1]

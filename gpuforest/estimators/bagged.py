@@ -13,7 +13,8 @@ from gpuforest.data import Table, like_input, read_groups
 from gpuforest.data.limits import MAX_ROWS
 from gpuforest.ensembles.bagging import grow_forest, votes
 from gpuforest.ensembles.out_of_bag import were_grown_on
-from gpuforest.ensembles.sampling import Bags, FeatureBags
+from gpuforest.ensembles.sampling import Bags, FeatureBags, group_means, weighted_bags
+from gpuforest.estimators.base import on_one_state
 from gpuforest.estimators.ensemble import StagedClassifier, WithMembers
 from gpuforest.estimators.fitted import Additive, Fitted
 from gpuforest.estimators.importance import PermutationImportance
@@ -30,7 +31,7 @@ from gpuforest.explain.state import SAMPLE_WEIGHT
 from gpuforest.kernels.base import Kernels
 from gpuforest.kernels.choice import choose_kernels
 from gpuforest.tree.model import Model
-from gpuforest.tree.sums import exact_sum, group_sums
+from gpuforest.tree.sums import exact_sum
 
 
 class Grown(NamedTuple):
@@ -96,12 +97,11 @@ class Bagged(PermutationImportance, WithMembers):
     def _feature_bags(self, training: Training) -> FeatureBags | None:
         return None
 
-    def _class_weights(self, training: Training, choice: Any) -> tuple[Array, bool]:
-        """Give the rows' class weights, and whether to balance each bag instead."""
-        if choice == "balanced_subsample" and self.bootstrap:
-            return None, True
+    def _weights(self, training: Training) -> Array | None:
+        """Give the product of the rows' own weights and their classes'."""
+        choice = self._template()._class_weight
         choice = "balanced" if choice == "balanced_subsample" else choice
-        return training.class_weights(choice, by_weight=True), False
+        return product(training.weights, training.class_weights(choice, by_weight=True))
 
     def _draws(self, units: int, total_weight: float) -> int:
         if self.max_samples is None:
@@ -124,10 +124,12 @@ class Bagged(PermutationImportance, WithMembers):
             )
         return draws
 
-    def _bags(self, training: Training, groups: Any) -> tuple[Bags | None, Array]:
+    def _bags(
+        self, training: Training, weights: Array | None, groups: Any
+    ) -> tuple[Bags | None, Array]:
         """Give the trees' samples, and the weights that multiply what is drawn."""
-        kernels, xp, weights = training.kernels, training.kernels.xp, training.weights
-        seed, units, active = training.seed, training.table.n_rows, training.active
+        kernels, xp = training.kernels, training.kernels.xp
+        units = training.table.n_rows
         if not self.bootstrap and self.max_samples is None:
             if groups is not None:
                 raise ValueError(
@@ -135,21 +137,29 @@ class Bagged(PermutationImportance, WithMembers):
                     "tree gets all rows."
                 )
             return None, weights
-        if self.bootstrap and groups is None and weights is not None:
-            draws = self._draws(
-                training.n_active, float(exact_sum(kernels, weights)[0])
-            )
-            # A copy, since these may be the user's own array.
-            return Bags(seed, units, draws, True, to_host(weights).copy()), None
-        chances = None if active is None else xp.astype(active, xp.float64)
+        own = weights
         if groups is not None:
             groups, units = read_groups(groups, units)
-            if chances is not None:
-                chances = xp.sign(group_sums(kernels, chances, groups, units))
-        count = units if chances is None else int(xp.count_nonzero(chances))
-        draws = self._draws(count, count)
-        bags = Bags(seed, units, draws, bool(self.bootstrap), chances, groups)
-        return bags.on(None), weights
+            own = (
+                None
+                if weights is None
+                else group_means(kernels, weights, groups, units)
+            )
+        count = units if own is None else int(xp.count_nonzero(own))
+        total = float(count)
+        is_by_rows = self.bootstrap and groups is None
+        if is_by_rows and weights is not None:
+            count, total = training.n_active, float(exact_sum(kernels, weights)[0])
+        sample = (units, self._draws(count, total), bool(self.bootstrap), None, groups)
+        bags = Bags(training.seed, *sample).on(None)
+        if own is None:
+            return bags, None
+        # A copy, since these may be the user's own array.
+        bags, drawn = weighted_bags(bags, to_host(own).copy())
+        if is_by_rows:
+            return bags, None
+        drawn = drawn if groups is None else drawn[bags.groups]
+        return bags, weights / kernels.asarray(np.where(drawn > 0.0, drawn, 1.0))
 
     def _new_trees(self, previous: Fitted | None) -> range:
         grown = 0 if previous is None else previous.model.n_rounds
@@ -192,31 +202,25 @@ class Bagged(PermutationImportance, WithMembers):
         """Give what a subclass keeps about the leaves, old and new."""
         return {}
 
-    def _grow(
-        self, training: Training, trees: range, bags: Bags | None, weights: Array | None
-    ) -> Grown:
-        template = self._template()
-        factors, balances = self._class_weights(training, template._class_weight)
-        cart = template._cart(
-            training, product(training.weights, factors), self._feature_bags(training)
-        )
-        sampling = (product(weights, factors), bags, balances)
-        with self._progress(len(trees), "tree") as progress:
-            model = grow_forest(training.kernels, cart, trees, *sampling, progress)
-        return Grown(model, trees.start, cart.data.bins, bags, weights)
-
     def _with_new_trees(self, training: Training, groups: Any) -> Fitted:
         trees, previous = self._new_trees(training.previous), training.previous
-        bags, weights = self._bags(training, groups)
+        kernels, weights = training.kernels, self._weights(training)
+        bags, factors = self._bags(training, weights, groups)
         is_mixed = self._has_mixed_bags(training, bags)
         if previous is not None and not trees:
             return previous
-        grown = self._grow(training, trees, bags, weights)
+        template = self._template()
+        cart = template._cart(training, weights, self._feature_bags(training))
+        balances = self.bootstrap and template._class_weight == "balanced_subsample"
+        with self._progress(len(trees), "tree") as progress:
+            model = grow_forest(kernels, cart, trees, factors, bags, balances, progress)
+        grown = Grown(model, trees.start, cart.data.bins, bags, factors)
         attributes = self._leaf_state(training, grown)
         if not is_mixed and bags is None:
             attributes["_n_rows"] = training.table.n_rows
-        elif not is_mixed and weights is not None:
-            attributes[SAMPLE_WEIGHT] = to_host(weights).copy()
+        elif not is_mixed and (factors is not None or weights is not training.weights):
+            own, ones = training.weights, np.ones(training.table.n_rows)
+            attributes[SAMPLE_WEIGHT] = ones if own is None else to_host(own).copy()
         return training.fitted(
             grown.model,
             bags=None if is_mixed else bags,
@@ -230,8 +234,8 @@ class Bagged(PermutationImportance, WithMembers):
     ) -> Self:
         """Grow the trees. y is (rows,) or (rows, outputs).
 
-        With `groups`, a label for each row, a tree draws whole groups, all with the
-        same chance, and sample weights multiply what it draws.
+        With `groups`, a label for each row, a tree draws whole groups, in
+        proportion to their rows' mean weight.
         """
         with self._training(X, y, sample_weight, self.warm_start) as training:
             fitted = self._with_new_trees(training, groups)
@@ -283,6 +287,7 @@ class Bagged(PermutationImportance, WithMembers):
         """Give each row's leaf in each tree: (rows, trees)."""
         return like_input(self._leaves(X), X)
 
+    @on_one_state
     def decision_path(self, X: Any) -> tuple[Any, Array]:
         """Mark the nodes that each row visits, in a (rows, all nodes) sparse array.
 

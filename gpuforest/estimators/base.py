@@ -1,16 +1,17 @@
 """What all estimators share: where work runs, the fit's frame, and raw predictions."""
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from gpuforest.arrays import Array, namespace_of
-from gpuforest.data import Table, count_rows, learn_table, read_weights
+from gpuforest.data import Table, count_rows, extend_table, learn_table, read_weights
 from gpuforest.data.libraries import device_of
 from gpuforest.estimators.fitted import Additive, Fitted
 from gpuforest.estimators.parameters import one_of, parameter, with_parameters
@@ -25,8 +26,20 @@ from gpuforest.formulas.random import KEY_MASK
 from gpuforest.kernels.base import Kernels
 from gpuforest.kernels.choice import DEVICE_PATTERN, KERNEL_SETS, choose_kernels
 
-# Turns raw predictions on a device into what the user gets for X.
+# A method that turns raw predictions on a device into what the user gets for X.
 Finish = Callable[[Kernels, Array, Any], Any]
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def on_one_state(method: Method) -> Method:
+    """Let a method read the fitted state many times, while another thread refits."""
+
+    @functools.wraps(method)
+    def pinned(self: "Estimator", *arguments: Any, **options: Any) -> Any:
+        return method(self._pinned(), *arguments, **options)
+
+    return cast(Method, pinned)
 
 
 @with_parameters
@@ -98,6 +111,13 @@ class Estimator(SklearnEstimator):
             )
         return fitted
 
+    def _pinned(self) -> Self:
+        """Give a twin that keeps this moment's parameters and fitted state."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__.copy()
+        return twin
+
+    @on_one_state
     def _without_shown(self) -> dict[str, Any]:
         shown = self._fitted.shown() if self.__sklearn_is_fitted__() else {}
         return {name: item for name, item in vars(self).items() if name not in shown}
@@ -129,6 +149,20 @@ class Estimator(SklearnEstimator):
     def _categorical_choice(self) -> Any:
         return self.categorical_features
 
+    def _extended(
+        self, previous: Fitted, X: Any, active: Array | None
+    ) -> tuple[Fitted, Table]:
+        """Give the earlier fit with a schema that has learned X, and X's table."""
+        old, model = previous.schema, previous.model
+        choice = (self._categorical_choice(), active, model.split_features())
+        schema, table = extend_table(old, X, type(self).__name__, *choice)
+        model = model.recoded(old, schema, self._is_monotonic())
+        return replace(previous, schema=schema, model=model), table
+
+    def _is_monotonic(self) -> bool:
+        tree = getattr(self, "estimator", self)
+        return getattr(tree, "monotonic_cst", None) is not None
+
     @contextmanager
     def _training(
         self, X: Any, y: Any, sample_weight: Any, warm_start: bool = False
@@ -156,8 +190,8 @@ class Estimator(SklearnEstimator):
                         f"y has {targets.shape[1]} outputs, "
                         f"and had {previous.n_outputs}."
                     )
+                previous, table = self._extended(previous, X, active)
                 schema, seed = previous.schema, previous.seed
-                table = schema.read(X, owner)
         place = (self.device, self.kernels, self.n_jobs)
         kernels = choose_kernels(*place, table.origin, n_rows * table.n_features)
         with kernels.fitting():
@@ -199,11 +233,14 @@ class Estimator(SklearnEstimator):
             totals /= form.divisor
         return totals
 
+    @on_one_state
     def _answer(self, X: Any, finish: Finish) -> Any:
         kernels, table = self._open(X)
+        finish = getattr(self, finish.__name__)  # The pinned twin's own.
         with kernels.activate():
             return finish(kernels, self._raw(kernels, table, X), X)
 
+    @on_one_state
     def _leaves(self, X: Any) -> Array:
         """Give each row's leaf in each tree: (rows, trees) int64."""
         kernels, table = self._open(X)
@@ -216,6 +253,7 @@ class Estimator(SklearnEstimator):
         return self._fitted.model.impurity_decreases().sum(axis=0)
 
     @property
+    @on_one_state
     def feature_importances_(self) -> Array:
         """Each feature's share of what the splits gained: zeros if there is none."""
         decreases = self._impurity_decreases()

@@ -7,11 +7,12 @@ from typing import Any
 
 from gpuforest.arrays import Array
 from gpuforest.data import Table, like_input
+from gpuforest.data.libraries import on_host
 from gpuforest.ensembles.bagging import Progress
-from gpuforest.estimators.base import Finish
+from gpuforest.estimators.base import Finish, on_one_state
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.parameters import parameter, with_parameters
-from gpuforest.estimators.tasks import Classifier, Task, on_host, squeezed
+from gpuforest.estimators.tasks import Classifier, Task, squeezed
 from gpuforest.estimators.trees import DecisionTree
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.model import Model
@@ -72,8 +73,10 @@ class Ensemble(Task):
         """Yield the raw predictions after each round."""
         raise NotImplementedError
 
+    @on_one_state
     def _staged(self, X: Any, finish: Finish) -> Iterator[Any]:
         kernels, table = self._open(X)
+        finish = getattr(self, finish.__name__)  # The pinned twin's own.
         stages = self._raw_stages(kernels, table, X)
         while True:
             # The caller's code between two stages runs outside our device's context.

@@ -30,8 +30,8 @@ class _ForestClassifier(ClassCriterion, Voting, _Forest):
     max_features: Any = "sqrt"
     class_weight: Any = parameter(
         None,
-        f'{CLASS_WEIGHT_MEANING} They apply after the draw. "balanced_subsample" evens '
-        "out the classes in each tree's sample.",
+        f'{CLASS_WEIGHT_MEANING} A bootstrap draws by them. "balanced_subsample" '
+        'draws as "balanced" does, and then evens out each sample exactly.',
         dict,
         list,
         one_of("balanced", "balanced_subsample"),

@@ -12,6 +12,7 @@ from gpuforest.arrays import Array, namespace_of
 from gpuforest.data import Table, like_input
 from gpuforest.ensembles.boosting import Losses
 from gpuforest.ensembles.custom_loss import CustomLoss
+from gpuforest.estimators.base import on_one_state
 from gpuforest.estimators.boosted import Boosted, Parts, split_off
 from gpuforest.estimators.ensemble import ScoringClassifier, as_member
 from gpuforest.estimators.fitted import Additive, Fitted
@@ -120,10 +121,7 @@ class _GradientBoosting(Boosted, CartLimits):
                 return run.fitted(len(history) - 1, attributes=attributes, init=init)
 
             recent = [math.inf] * (self.n_iter_no_change or 0)
-            first = scale * history[0].training
-            tol = self._tolerance(
-                previous.attributes["train_score_"][0] if previous else first
-            )
+            tol = self._tolerance(scale * history[0].training)
             count = int(self.n_estimators) - done
             with self._progress(count, "round") as progress:
                 rounds = run.booster.rounds(count, run_ahead=monitor is None)
@@ -228,6 +226,7 @@ class _GradientBoosting(Boosted, CartLimits):
             fitted.cache["members"] = members
         return fitted.cache["members"]
 
+    @on_one_state
     def apply(self, X: Any) -> Array:
         """Give each row's leaves: (rows, rounds), or a classifier's (..., trees)."""
         leaves = self._leaves(X)

@@ -193,6 +193,6 @@ class ValueCriterion(CartLimits, Monotonic):
     criterion: str = parameter(
         "squared_error",
         'The impurity to remove: "squared_error", "poisson" deviance, or '
-        '"absolute_error", which puts medians in the leaves.',
+        '"absolute_error", whose leaves hold medians.',
         one_of("squared_error", "absolute_error", "poisson"),
     )

@@ -9,10 +9,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.metrics import check_scoring
 
-from gpuforest.arrays import Array
+from gpuforest.arrays import Array, namespace_of
 from gpuforest.data import Schema, Table, expand_class_weight, read_weights
+from gpuforest.data.counting import count_codes, sum_by_code
 from gpuforest.ensembles.boosting import Losses
 from gpuforest.ensembles.custom_loss import CustomLoss
+from gpuforest.ensembles.losses import Loss
 from gpuforest.estimators.boosted import (
     Boosted,
     Parts,
@@ -39,11 +41,19 @@ from gpuforest.estimators.tasks import Regressor
 from gpuforest.estimators.training import Training, product, read_y
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.rules import Rules
-from gpuforest.tree.sums import exact_mean, exact_sum
+from gpuforest.tree.sums import exact_mean
 
 _LARGE_TABLE = 10_000  # More rows stop early by default.
 _MOST_INTERACTIONS = 20_000
 _LEAST_CURVATURE = 1e-3
+_DECILE_SAMPLE = 4096
+
+
+def _lowest_decile(values: Array) -> float:
+    """Give roughly that of the positive values."""
+    positive = values[values > 0.0]
+    sample = positive[:: 1 + positive.shape[0] // _DECILE_SAMPLE]
+    return float(namespace_of(values).sort(sample)[sample.shape[0] // 10])
 
 
 def _interactions(choice: Any, schema: Schema) -> tuple[tuple[int, ...], ...] | None:
@@ -128,7 +138,7 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
     min_child_weight: float | None = parameter(
         None,
         "The least sum of second derivatives in a leaf. None is 0.001, scaled with the "
-        "weights and the target so that their units do not matter.",
+        "lighter weights and smaller targets so that their units do not matter.",
         NOT_NEGATIVE,
         None,
     )
@@ -137,35 +147,44 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
 
     _unasked_fit_metadata = ("X_val", "y_val", "sample_weight_val")
 
-    def _loss_unit(self, training: Training, weights: Array | None) -> float:
-        """Give the factor by which the target's unit scales a logarithmic loss."""
-        power = {"poisson": 1.0, "tweedie": self._loss_shape()}.get(str(self.loss))
-        if power is None:
-            return 1.0
-        mean = exact_mean(training.kernels, training.targets[:, 0], weights)
-        return float(mean ** (2.0 - power))
+    def _unit_exponent(self) -> float | None:
+        """Give the power by which the target's unit scales a logarithmic loss."""
+        return {"poisson": 1.0, "tweedie": 2.0 - self._loss_shape()}.get(str(self.loss))
 
-    def _least_curvature(self, training: Training, weights: Array | None) -> float:
+    def _least_curvature(
+        self, training: Training, loss: Loss, weights: Array | None
+    ) -> float:
+        """Scale the default by light rows and small targets, lest others stop them."""
         if self.min_child_weight is not None:
             return float(self.min_child_weight)
         kernels, xp = training.kernels, training.kernels.xp
-        least = _LEAST_CURVATURE * self._loss_unit(training, weights)
-        if training.class_counts == (2,):
-            # Beside a very rare class, a whole leaf starts with less than that.
-            labels = xp.astype(training.targets[:, 0], xp.float64)
+        targets, least = training.targets[:, 0], _LEAST_CURVATURE
+        if (exponent := self._unit_exponent()) is not None:
             active = None if weights is None else xp.sign(weights)
-            share = exact_mean(kernels, labels, active)
+            small = _lowest_decile(product(targets, active))
+            least *= min(small, exact_mean(kernels, targets, active)) ** exponent
+        for classes in training.class_counts:
+            # Beside a very rare class, a whole leaf starts with less than that.
+            sizes = (
+                count_codes(targets, classes)
+                if weights is None
+                else sum_by_code(targets, classes, weights)
+            )
+            share = float(sizes[sizes > 0].min() / sizes.sum())
             least = min(least, 0.5 * self.min_samples_leaf * share * (1.0 - share))
         if weights is None:
             return least
-        return least * float(exact_sum(kernels, weights)[0]) / training.n_active
+        if loss.has_curvature:
+            return least * _lowest_decile(weights)
+        # No leaf's step is then unsafe, however light its rows.
+        return least * float(xp.min(weights[weights > 0.0]))
 
-    def _rules(self, training: Training, weights: Array | None) -> Rules:
+    def _rules(self, training: Training, loss: Loss, weights: Array | None) -> Rules:
         features = training.schema.n_features
         return Rules(
             training.n_active,
             min_samples_leaf=int(self.min_samples_leaf),
-            min_weight_leaf=self._least_curvature(training, weights),
+            min_weight_leaf=self._least_curvature(training, loss, weights),
             l2_regularization=float(self.l2_regularization),
             newton=True,
             feature_share=math.ceil(self.max_features * features) / features,
@@ -193,12 +212,23 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
         targets = read_y(y, table.n_rows, *task, active, training.classes)[1]
         targets = kernels.asarray(targets)
         weights = None if weights is None else kernels.asarray(weights)
-        if training.classes is not None:
-            basis = None if weights is None else kernels.xp.sign(weights)
-            choice = self.class_weight
-            factors = expand_class_weight(choice, training.classes, targets, basis)
-            weights = product(weights, factors)
         return Validation(table, targets, weights)
+
+    def _class_weighted(
+        self, training: Training, parts: Parts, factors: Array | None
+    ) -> Parts:
+        """Weigh the parts as the loss does."""
+        if factors is None or training.classes is None:
+            return parts
+        xp, extra = training.kernels.xp, parts.extra
+        if extra is not None:
+            basis = None if extra.weights is None else xp.sign(extra.weights)
+            labels = (training.classes, extra.targets, basis)
+            factors = xp.concat(
+                [factors, expand_class_weight(self.class_weight, *labels)]
+            )
+        validation = None if parts.validation is None else parts.validation * factors
+        return Parts(product(parts.training, factors), validation, extra)
 
     def fit(
         self,
@@ -213,7 +243,8 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
         """Boost. Early stopping watches X_val and y_val, if they are given.
 
         It sets `train_score_` and `validation_score_`, which hold the score (by default
-        minus the loss) before the first round and after each.
+        minus the loss) before the first round and after each. A scorer gets the rows'
+        own weights, and no class weights. A warm start on other data begins them anew.
         """
         with self._training(X, y, sample_weight, self.warm_start) as training:
             loss = self._make_loss(training)
@@ -223,22 +254,24 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
                 return self
             class_weights = training.class_weights(getattr(self, "class_weight", None))
             weights = product(training.weights, class_weights)
-            rules, stops = self._rules(training, weights), bool(self.early_stopping)
+            rules = self._rules(training, loss, weights)
+            stops = bool(self.early_stopping)
             if self.early_stopping == "auto":
                 stops = extra is not None or training.n_active > _LARGE_TABLE
-            parts = Parts(weights)
+            given = Parts(training.weights)
             if extra is not None:
-                parts = appended(training, weights, extra)
+                given = appended(training, training.weights, extra)
             elif stops and self.validation_fraction is not None:
-                parts = split_off(training, weights, self.validation_fraction)
+                given = split_off(training, training.weights, self.validation_fraction)
+            parts = self._class_weighted(training, given, class_weights)
             scorer = None
             if stops and self.scoring != "loss":
                 scorer = check_scoring(self, self.scoring)
             run = self._start(training, loss, rules, parts, stops and scorer is None)
             judge = None
             if scorer is not None:
-                is_weighted = weights is not None or sample_weight_val is not None
-                judge = Judge(self, scorer, run, parts, (X, X_val), is_weighted)
+                is_weighted = sample_weight is not None or sample_weight_val is not None
+                judge = Judge(self, scorer, run, given, (X, X_val), is_weighted)
             fitted = self._boost(run, int(self.max_iter) - done, stops, judge, parts)
         return self._adopt(fitted)
 
@@ -251,33 +284,45 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
         ]
         scores: dict[str, list[float]] = {"train_score_": [], "validation_score_": []}
 
-        def record(rounds: int, losses: Losses) -> None:
+        def measure(rounds: int, losses: Losses) -> dict[str, float]:
             latest = (
                 [-loss for loss in losses] if judge is None else judge.scores(rounds)
             )
-            for name, score in zip(names, latest, strict=False):
-                scores[name].append(score)
+            return dict(zip(names, latest, strict=False))
 
-        if previous is not None and all(
-            len(previous.attributes[name]) for name in names
-        ):
-            scores |= {name: previous.attributes[name].tolist() for name in names}
-        elif stops:
-            record(0, run.booster.losses())
+        if stops:
+            start = measure(0, run.booster.losses())
+            scores |= {name: [score] for name, score in start.items()}
+            if judge is None and self.subsample < 1.0:
+                del start["train_score_"]  # It is another sample's in each round.
+            # Scores on other data say nothing about these. On the same, they go on.
+            earlier = {} if previous is None else previous.attributes
+            if (
+                earlier
+                and start
+                and all(
+                    earlier[name][-1:].tolist() == [score]
+                    for name, score in start.items()
+                )
+            ):
+                scores |= {name: earlier[name].tolist() for name in names}
         rounds, tol = 0, float(self.tol)
         if stops and judge is None:
             size = -scores["train_score_"][0]
             if run.loss.link == "log":  # Its value has an arbitrary offset.
-                rows = run.training.table.n_rows
-                weights = None if parts.training is None else parts.training[:rows]
-                size = self._loss_unit(run.training, weights)
+                kernels, targets = run.training.kernels, run.training.targets[:, 0]
+                weights = parts.training
+                weights = None if weights is None else weights[: targets.shape[0]]
+                mean = exact_mean(kernels, targets, weights)
+                size = mean ** (self._unit_exponent() or 0.0)
             tol = self._tolerance(size)
         with self._progress(count, "round") as progress:
             for losses in run.booster.rounds(count, run_ahead=judge is None):
                 rounds += 1
                 progress(1)
                 if stops:
-                    record(rounds, losses)
+                    for name, score in measure(rounds, losses).items():
+                        scores[name].append(score)
                     first, *later = scores[names[-1]][-patience - 1 :]
                     if len(later) == patience and not max(later) > first + tol:
                         break

@@ -9,8 +9,9 @@ from sklearn.utils import Bunch, check_random_state
 
 from gpuforest.arrays import Array
 from gpuforest.data import Schema, count_rows
+from gpuforest.data.libraries import device_of
 from gpuforest.ensembles.sampling import Bags
-from gpuforest.estimators.base import Estimator
+from gpuforest.estimators.base import Estimator, on_one_state
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.training import read_y
 from gpuforest.explain.permutation import Rows, permutation_gains
@@ -74,6 +75,7 @@ def _bags_of(fitted: Fitted) -> Bags:
 
 
 class PermutationImportance(Estimator):
+    @on_one_state
     def oob_permutation_importance(
         self, X: Any, y: Any, *, feature_groups: Any = None, random_state: Any = None
     ) -> Any:
@@ -100,9 +102,9 @@ class PermutationImportance(Estimator):
         if weights is None and bags.groups is None:
             weights = bags.weights
         active = None if weights is None else weights > 0.0
-        _, targets = read_y(
-            y, n_rows, owner, self._is_classifier, True, active, fitted.classes
-        )
+        with device_of(y):
+            task = (owner, self._is_classifier, True)
+            targets = read_y(y, n_rows, *task, active, fitted.classes)[1]
         if targets.shape[1] != fitted.n_outputs:
             raise ValueError(
                 f"y has {targets.shape[1]} outputs, and had {fitted.n_outputs}."

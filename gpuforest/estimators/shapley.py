@@ -4,7 +4,7 @@ from typing import Any
 
 from gpuforest.arrays import Array
 from gpuforest.data import like_input
-from gpuforest.estimators.base import Estimator
+from gpuforest.estimators.base import Estimator, on_one_state
 from gpuforest.estimators.fitted import Additive
 from gpuforest.explain.shap import Cover, expected_totals, shap_totals
 from gpuforest.tree.model import Model
@@ -40,6 +40,7 @@ class Shapley(Estimator):
         first: Model = fitted.cache["first_class"]
         return first
 
+    @on_one_state
     def shap_values(self, X: Any) -> Array:
         """Give each feature's exact, path-dependent Tree SHAP value in each row.
 
@@ -59,6 +60,7 @@ class Shapley(Estimator):
             return like_input(values[:, :, 0] if values.shape[2] == 1 else values, X)
 
     @property
+    @on_one_state
     def expected_value_(self) -> Any:
         """The raw prediction with no feature known: a float, or one for each class."""
         form = self._sum_of_trees(AttributeError)

@@ -116,7 +116,8 @@ def _positions(labels: Array, classes: Array) -> list[int]:
     known = {as_level(label): position for position, label in enumerate(classes)}
     if unknown := [label for label in map(as_level, labels) if label not in known]:
         raise ValueError(
-            f"The labels {unknown} are not among the model's classes, {list(known)}."
+            f"The labels {unknown} are not among the model's classes, {list(known)}. "
+            "Only a fit without warm_start takes on new classes, from its own y."
         )
     return [known[as_level(label)] for label in labels]
 

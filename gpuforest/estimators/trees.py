@@ -13,7 +13,7 @@ from gpuforest.data import like_input
 from gpuforest.data.binning import bin_table
 from gpuforest.ensembles.bagging import grow_forest
 from gpuforest.ensembles.sampling import FeatureBags
-from gpuforest.estimators.base import Estimator
+from gpuforest.estimators.base import Estimator, on_one_state
 from gpuforest.estimators.growth import (
     CartLimits,
     ClassCriterion,
@@ -83,6 +83,7 @@ class DecisionTree(CartLimits, Monotonic, Task):
         return self._adopt(training.fitted(model))
 
     @property
+    @on_one_state
     def tree_(self) -> TreeView:
         """The nodes, as read-only arrays."""
         cache = self._fitted.cache
@@ -108,6 +109,7 @@ class DecisionTree(CartLimits, Monotonic, Task):
         """Give each row's leaf, as a node of `tree_`."""
         return like_input(self._leaves(X)[:, 0], X)
 
+    @on_one_state
     def decision_path(self, X: Any) -> Any:
         """Mark the nodes that each row visits, in a (rows, nodes) sparse array."""
         return visited_nodes(self._fitted.model.trees, to_host(self._leaves(X)))

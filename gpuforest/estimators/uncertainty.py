@@ -8,12 +8,14 @@ import numpy as np
 
 from gpuforest.arrays import Array, to_host
 from gpuforest.data import like_input
+from gpuforest.data.libraries import on_host
 from gpuforest.estimators.bagged import Bagged, Grown
+from gpuforest.estimators.base import on_one_state
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.growth import ValueCriterion
 from gpuforest.estimators.out_of_bag import tally_out_of_bag
 from gpuforest.estimators.parameters import parameter, with_parameters
-from gpuforest.estimators.tasks import Regressor, on_host
+from gpuforest.estimators.tasks import Regressor
 from gpuforest.estimators.training import Training
 from gpuforest.explain.chances import standing_weights
 from gpuforest.explain.intervals import (
@@ -31,6 +33,7 @@ from gpuforest.explain.quantiles import forest_quantiles
 from gpuforest.explain.state import (
     CALIBRATION,
     LEAF_TARGETS,
+    QUANTILE_INTERVALS,
     calibration_of,
     leaf_targets_of,
 )
@@ -99,11 +102,12 @@ class Uncertainty(ValueCriterion, Regressor, Bagged):
             weights = standing_weights(to_host(training.weights), fitted.bags, trees)[
                 rows
             ]
-        calibration = calibrate(
-            fitted.model, criterion, tally.raw[rows], tally.targets[rows], weights
-        )
+        scored = (tally.raw[rows], tally.targets[rows], weights)
+        limits = np.column_stack([tally.targets.min(axis=0), tally.targets.max(axis=0)])
+        calibration = calibrate(fitted.model, criterion, *scored, limits)
         return attributes | dict(zip(CALIBRATION, calibration, strict=True))
 
+    @on_one_state
     def predict_quantiles(self, X: Any, quantiles: Any) -> Array:
         """Give quantiles of the target: (rows, quantiles), or (rows,) for one number.
 
@@ -128,23 +132,23 @@ class Uncertainty(ValueCriterion, Regressor, Bagged):
             answers = answers if levels.ndim else answers[:, :, 0]
             return like_input(_without_single_output(answers), X)
 
+    @on_one_state
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
         """Give bounds that hold this share of new targets: (rows, 2).
 
-        Several outputs take an axis after the rows. With `oob_score=True` the bounds
-        are calibrated on out-of-bag residuals. With only `store_leaf_targets=True` they
-        are the central quantiles, whose coverage nothing has checked.
+        Several outputs take an axis after the rows. Needs `oob_score=True`: the bounds
+        are calibrated on out-of-bag residuals, within the training targets' range.
         """
         fitted = self._fitted
         if not isinstance(coverage, Real) or not 0.0 < float(coverage) < 1.0:
             raise ValueError(f"coverage must be between 0 and 1; got {coverage!r}.")
         coverage = float(coverage)
         if (calibration := calibration_of(fitted.attributes)) is None:
-            if leaf_targets_of(fitted.attributes) is None:
+            if QUANTILE_INTERVALS not in fitted.attributes:
                 raise ValueError(
                     "predict_interval needs a fit with bootstrap=True and "
-                    "oob_score=True that leaves some rows out of bag; or, for bounds "
-                    "that are not calibrated, with store_leaf_targets=True."
+                    "oob_score=True that leaves some rows out of bag, to calibrate "
+                    "on. predict_quantiles gives bounds that are not calibrated."
                 )
             return self.predict_quantiles(X, [0.5 - coverage / 2, 0.5 + coverage / 2])
         if "moments" not in fitted.cache:

@@ -1,9 +1,9 @@
-"""How likely a weighted bootstrap is to leave each row out."""
+"""How likely a weighted draw is to leave each row out."""
 
 import numpy as np
 
 from gpuforest.arrays import Array
-from gpuforest.ensembles.sampling import Bags
+from gpuforest.ensembles.sampling import RUN, Bags
 
 # A row that is out of bag against longer odds does not stand for more rows than this.
 _MOST_ROWS = 1e4
@@ -15,7 +15,14 @@ def standing_weights(weights: Array, bags: Bags, trees: int) -> Array:
     Heavy rows are drawn more, so those out of bag must speak for the others too. All
     arrays are on the host.
     """
-    if bags.groups is not None or not bags.replace:
+    if bags.weights is None or not (bags.replace or bags.withholds):
         return weights  # Every unit has the same chance.
-    left_out = (1.0 - weights / weights.sum()) ** bags.draws
-    return weights / np.maximum(1.0 - (1.0 - left_out) ** trees, 1.0 / _MOST_ROWS)
+    withheld = (bags.withholds & bags.heavy_units(bags.weights)) / RUN
+    drawn = bags.weights
+    if bags.replace:
+        shares = bags.weights / bags.weights.sum() / (1.0 - withheld)
+        drawn = 1.0 - np.maximum(1.0 - shares, 0.0) ** bags.draws
+    always_in = drawn**trees * np.maximum(1.0 - trees * withheld, 0.0)
+    if bags.groups is not None:
+        always_in = always_in[bags.groups]
+    return weights / np.maximum(1.0 - always_in, 1.0 / _MOST_ROWS)

@@ -3,7 +3,8 @@
 A row's *scale* is the standard deviation of the training targets that share its leaves,
 plus a floor. Each training row's *score* is its absolute residual over its scale, both
 from the trees that did not draw it. An interval reaches as many scales to either side
-of the prediction as hold the wanted share of the scores.
+of the prediction as hold the wanted share of the scores, but not past the range of the
+training targets.
 """
 
 import math
@@ -27,6 +28,7 @@ class Calibration(NamedTuple):
     floors: Array  # (outputs,)
     scores: Array  # (outputs, rows), rising
     shares: Array  # (outputs, rows): a new row's chance of a score up to this one
+    limits: Array  # (outputs, 2): the least and greatest training target
 
 
 def with_moments(model: Model, criterion: int) -> Model:
@@ -56,7 +58,12 @@ def _deviations(moments: Array, centres: Array) -> Array:
 
 
 def calibrate(
-    model: Model, criterion: int, moments: Array, targets: Array, weights: Array | None
+    model: Model,
+    criterion: int,
+    moments: Array,
+    targets: Array,
+    weights: Array | None,
+    limits: Array,
 ) -> Calibration:
     """Score host rows by their out-of-bag means of `with_moments`' values."""
     residuals = np.abs(targets - moments[:, ::2])
@@ -64,20 +71,27 @@ def calibrate(
     typical = np.average(residuals, axis=0, weights=weights)
     floors = np.maximum(FLOOR_SHARE * typical, TINY)
     scores = (residuals / (_deviations(moments, model.trees.values[0]) + floors)).T
-    order = np.argsort(scores, axis=1)
+    order = np.argsort(scores, axis=1, kind="stable")
     # The new row counts too, and may have the highest score.
     total = weights.sum() + np.average(weights, weights=weights)
-    shares = np.cumsum(weights[order], axis=1) / total
-    return Calibration(criterion, floors, np.take_along_axis(scores, order, 1), shares)
+    held = np.tile(weights, (len(scores), 1))
+    for limit in limits.T:
+        # A lone extreme lies outside the other rows' range, where no interval reaches.
+        is_extreme = (targets == limit).T
+        held[is_extreme & (is_extreme.sum(axis=1, keepdims=True) == 1)] = 0.0
+    shares = np.cumsum(np.take_along_axis(held, order, 1), axis=1) / total
+    scores = np.take_along_axis(scores, order, 1)
+    return Calibration(criterion, floors, scores, shares, limits)
 
 
 def _multiples(calibration: Calibration, coverage: float) -> Array:
     scores, shares = calibration.scores, calibration.shares
     places = np.count_nonzero(shares < coverage - 1e-12, axis=1)
     if places.max() == scores.shape[1]:
+        most = math.floor(1e6 * shares[:, -1].min()) / 1e6
         raise ValueError(
             f"coverage={coverage} is more than {scores.shape[1]:,} out-of-bag rows can "
-            f"vouch for: it must be at most {math.floor(1e6 * shares.max()) / 1e6}."
+            f"vouch for: it must be at most {most}."
         )
     return scores[np.arange(len(scores)), places]
 
@@ -94,4 +108,6 @@ def forest_intervals(
     means = moments.totals(kernels, table) / float(moments.trees.n_trees)
     scales = _deviations(means, kernels.asarray(moments.trees.values[0, ::2]))
     reach = multiples * (scales + kernels.asarray(calibration.floors))
-    return kernels.xp.stack([means[:, ::2] - reach, means[:, ::2] + reach], axis=2)
+    xp, limits = kernels.xp, kernels.asarray(calibration.limits)
+    bounds = xp.stack([means[:, ::2] - reach, means[:, ::2] + reach], axis=2)
+    return xp.minimum(xp.maximum(bounds, limits[:, :1]), limits[:, 1:])

@@ -178,9 +178,12 @@ def _uneven_weights(
     kernels: Kernels, bags: Bags, weights: Array | None
 ) -> Array | None:
     """Give whole weights for out-of-bag rows, unless all would have the same."""
-    if weights is None or np.ptp(weights[weights > 0.0]) == 0.0:
+    if weights is None:
         return None
-    return whole_weights(kernels, kernels.asarray(standing_weights(weights, bags, 1)))
+    weights = standing_weights(weights, bags, 1)
+    if np.ptp(weights[weights > 0.0]) == 0.0:
+        return None
+    return whole_weights(kernels, kernels.asarray(weights))
 
 
 def _pairs(

@@ -17,7 +17,8 @@ from gpuforest.explain.leaf_targets import (
 from gpuforest.formulas.layout import CHILD
 from gpuforest.tree.model import Model
 
-SAMPLE_WEIGHT = "_sample_weight"  # Kept only where the bags do not draw by it.
+SAMPLE_WEIGHT = "_sample_weight"  # Kept unless it is the bags' own weights.
+QUANTILE_INTERVALS = "_has_quantile_intervals"  # Set only in a model of format 1.
 LEAF_TARGETS = tuple(f"_leaf_{field}" for field in LeafTargets._fields)
 CALIBRATION = tuple(f"_interval_{field}" for field in Calibration._fields)
 
@@ -81,7 +82,7 @@ def _check_leaf_targets(stored: LeafTargets, model: Model) -> None:
 
 
 def _check_calibration(calibration: Calibration, outputs: int) -> None:
-    criterion, floors, scores, shares = calibration
+    criterion, floors, scores, shares, limits = calibration
     _require(
         isinstance(criterion, int | np.integer) and 0 <= criterion < len(CRITERIA),
         "interval criterion is unknown",
@@ -89,6 +90,8 @@ def _check_calibration(calibration: Calibration, outputs: int) -> None:
     _check_array(floors, "interval floors", np.float64, outputs)
     _check_array(scores, "interval scores", np.float64, outputs, None)
     _check_array(shares, "interval shares", np.float64, *scores.shape)
+    _check_array(limits, "interval limits", np.float64, outputs, 2)
+    _require((limits[:, 0] <= limits[:, 1]).all(), "interval limits are not in order")
     _require(
         min(floors.min(), scores.min(), shares.min()) >= 0.0
         and shares.max() <= 1.0

@@ -99,22 +99,23 @@ def write(file: IO[bytes], model: Any, arrays: Mapping[str, Array]) -> None:
     file.write(_NUMBER.pack(checksum))
 
 
-def _checked_body(file: IO[bytes]) -> memoryview:
+def _checked_body(file: IO[bytes]) -> tuple[memoryview, int]:
     start = file.read(len(MAGIC) + _NUMBER.size)
     if not isinstance(start, bytes):
         raise TypeError("A model file must be opened in binary mode.")
     if not MAGIC.startswith(start[: len(MAGIC)]):
         hint = " It looks like a pickle." if start.startswith(b"\x80") else ""
         raise ModelFileError(f"This is not a gpuforest model file.{hint}")
+    version = int.from_bytes(start[len(MAGIC) :], "little")
     if len(start) == len(MAGIC) + _NUMBER.size:
-        require_format(_NUMBER.unpack_from(start, len(MAGIC))[0])
+        require_format(version)
     rest = memoryview(file.read())
     body, checksum = rest[: -_NUMBER.size], rest[-_NUMBER.size :]
     if checksum != _NUMBER.pack(zlib.crc32(body)):
         raise ModelFileError(
             "The model file is truncated or corrupted: its checksum does not match."
         )
-    return body
+    return body, version
 
 
 def _cut(body: memoryview) -> Iterator[memoryview]:
@@ -181,9 +182,10 @@ def _unpacked(stored: _Stored) -> Array:
     return array
 
 
-def read(file: IO[bytes]) -> tuple[Any, dict[str, Array]]:
-    """Give the JSON and the arrays that `write` wrote."""
-    pieces = _cut(_checked_body(file))
+def read(file: IO[bytes]) -> tuple[Any, dict[str, Array], int]:
+    """Give the JSON and the arrays that `write` wrote, and the format's number."""
+    body, version = _checked_body(file)
+    pieces = _cut(body)
     text = bytes(next(pieces, b""))
     try:
         header = json.loads(text)
@@ -197,4 +199,5 @@ def read(file: IO[bytes]) -> tuple[Any, dict[str, Array]]:
     needed = sum(math.prod(stored.shape) * stored.dtype.itemsize for stored in found)
     if needed > (free := free_host_bytes()):
         raise MemoryError(f"The model needs {needed:,} bytes, and {free:,} are free.")
-    return header["model"], dict(zip(names, map(_unpacked, found), strict=True))
+    arrays = dict(zip(names, map(_unpacked, found), strict=True))
+    return header["model"], arrays, version

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuforest.arrays import Array
 
-FORMAT = 1
+FORMAT = 2
 
 
 class ModelFileError(ValueError):

@@ -8,8 +8,9 @@ from gpuforest.arrays import Array
 from gpuforest.estimators.base import Estimator
 from gpuforest.io import container
 from gpuforest.io.atomic import replacing
-from gpuforest.io.errors import ModelFileError, require, require_fields
+from gpuforest.io.errors import FORMAT, ModelFileError, require, require_fields
 from gpuforest.io.families import check_family
+from gpuforest.io.migrations import migrated
 from gpuforest.io.parameters import CLASSES, decode_estimator, encode_estimator
 from gpuforest.io.state import from_state, to_state
 
@@ -29,6 +30,7 @@ def _stored(model: Any, role: str) -> tuple[dict[str, Any], dict[str, Array]]:
             f"A model file holds only gpuforest's own estimators, and {role} is a "
             f"{type(model).__module__}.{type(model).__name__}. {hint}"
         )
+    model = model._pinned()
     state, arrays = to_state(model._fitted)
     init = None
     if model._fitted.init is not None:
@@ -37,7 +39,9 @@ def _stored(model: Any, role: str) -> tuple[dict[str, Any], dict[str, Array]]:
     return {"estimator": encode_estimator(model), "state": state, "init": init}, arrays
 
 
-def _restored(stored: Any, arrays: Mapping[str, Array], depth: int = 0) -> Estimator:
+def _restored(
+    stored: Any, arrays: Mapping[str, Array], version: int, depth: int = 0
+) -> Estimator:
     require_fields(stored, "the model", estimator=dict, state=dict, init=dict | None)
     model: Estimator = decode_estimator(stored["estimator"])
     init = None
@@ -46,8 +50,8 @@ def _restored(stored: Any, arrays: Mapping[str, Array], depth: int = 0) -> Estim
         own = {
             n.removeprefix(_INIT): a for n, a in arrays.items() if n.startswith(_INIT)
         }
-        init = _restored(stored["init"], own, depth + 1)
-    fitted = from_state(stored["state"], arrays, init)
+        init = _restored(stored["init"], own, version, depth + 1)
+    fitted = from_state(*migrated(version, stored["state"], arrays), init)
     check_family(type(model), fitted)
     return model._adopt(fitted)
 
@@ -61,7 +65,8 @@ def save(model: Estimator, path: Place) -> None:
     """
     stored, arrays = _stored(model, "the model")
     try:
-        _restored(stored, arrays)  # What could not be loaded must replace nothing.
+        # What could not be loaded must replace nothing.
+        _restored(stored, arrays, FORMAT)
     except ModelFileError as error:
         raise ValueError(f"This model cannot be saved. {error}") from error
     if not isinstance(path, str | os.PathLike):

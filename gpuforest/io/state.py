@@ -25,6 +25,7 @@ from gpuforest.io.errors import (
     require_indices,
     require_integer,
 )
+from gpuforest.io.migrations import migrated
 from gpuforest.io.trees import model_from_arrays, model_to_arrays
 
 # An attribute lands in the estimator's dict, where another name could hide a method.
@@ -64,8 +65,9 @@ def to_state(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Array]]:
 
 
 def _bags(state: Any, arrays: Mapping[str, Array]) -> Bags:
-    numbers = {"seed": int, "units": int, "draws": int, "replace": bool}
-    state = require_fields(state, "bags", **numbers, weights=bool, groups=bool)
+    numbers = {"seed": int, "units": int, "draws": int}
+    flags = dict.fromkeys(("replace", "weights", "groups", "withholds"), bool)
+    state = require_fields(state, "bags", **numbers, **flags)
     require_integer(state["seed"], 0, KEY_MASK, "the bags' seed")
     drawable = units = require_integer(state["units"], 1, MAX_ROWS, "the bags' units")
     weights = groups = None
@@ -144,7 +146,9 @@ def pickled(fitted: Fitted) -> tuple[Any, ...]:
     return unpickle, (FORMAT, *to_state(fitted), fitted.init)
 
 
-def unpickle(version: int, *stored: Any) -> Fitted:
+def unpickle(
+    version: int, state: Any, arrays: Mapping[str, Array], init: Any
+) -> Fitted:
     """Pickles name this function, so it keeps its module and name."""
     require_format(version)
-    return from_state(*stored)
+    return from_state(*migrated(version, state, arrays), init)

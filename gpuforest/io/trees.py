@@ -14,8 +14,9 @@ from gpuforest.formulas.routing import (
     MAX_COLUMNS,
     NO_SPLIT,
 )
-from gpuforest.io.errors import require, require_array, require_indices
+from gpuforest.io.errors import refusing, require, require_array, require_indices
 from gpuforest.tree.model import Model
+from gpuforest.tree.recoding import Recoding
 from gpuforest.tree.trees import Trees
 
 
@@ -33,7 +34,7 @@ def model_to_arrays(model: Model) -> dict[str, Array]:
         "weights": trees.weights,
         "impurity": trees.impurity,
         "values": trees.values,
-    }
+    } | model.recoding.to_arrays()
 
 
 def _binning(arrays: Mapping[str, Array], schema: Schema) -> Binning:
@@ -119,4 +120,11 @@ def model_from_arrays(arrays: Mapping[str, Array], schema: Schema) -> Model:
         ),
         "the trees' values do not match the baseline",
     )
-    return Model(binning, trees, baseline)
+    require(
+        np.isfinite(baseline).all() and np.isfinite(trees.values).all(),
+        "the baseline or a node's value is not finite",
+    )
+    require(not np.isnan(trees.impurity).any(), "a node's impurity is NaN")
+    with refusing():
+        recoding = Recoding.from_arrays(arrays, schema, binning.sources)
+    return Model(binning, trees, baseline, recoding)

@@ -130,9 +130,9 @@ def test_early_stopping_ends_at_the_first_round_that_beats_no_recent_one(patienc
     class Spy(LogisticRegression):
         def fit(self, X, y):
             seen.append(X)
-            return super().fit(X, y)
+            return super().fit(X, y, np.full(len(y), 0.01))  # A weak start.
 
-    model = make(CLASSIFIER, 500, n_iter_no_change=patience, tol=tol, init=Spy(C=0.01))
+    model = make(CLASSIFIER, 500, n_iter_no_change=patience, tol=tol, init=Spy())
     model.set_params(validation_fraction=0.25).fit(X, y)
     held = ~(X[:, None] == seen[0]).all(axis=2).any(axis=1)
     assert_array_equal(np.bincount(y[held]), [30, 30])

@@ -5,14 +5,17 @@ import re
 import subprocess
 import sys
 import textwrap
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import NotFittedError
 
+from gpuforest.estimators.base import Estimator
 from gpuforest.tree.grower import Grower
 from tests.estimators.common import every, make, output, size_name, table
 
@@ -118,6 +121,59 @@ def test_eight_threads_predict_at_once(name):
         answers = list(pool.map(lambda first: output(model, X[first:]), range(32)))
     for first, answer in enumerate(answers):
         assert_array_equal(answer, expected[first:])
+
+
+def readers(model, X, y):
+    """Give a call for each public method and property that reads the fit."""
+    arguments = {
+        "score": (X, y),
+        "staged_score": (X, y),
+        "oob_permutation_importance": (X, y),
+        "predict_quantiles": (X, 0.3),
+        "get_depth": (),
+        "get_n_leaves": (),
+    }
+    starts = ("predict", "staged", "decision", "apply", "shap")
+    for name in dir(model):
+        if name in arguments or name.startswith(starts):
+            yield lambda own, name=name: getattr(own, name)(*arguments.get(name, (X,)))
+    yield lambda own: own.feature_importances_
+    yield lambda own: getattr(own, "expected_value_", 0)
+    yield lambda own: output(pickle.loads(pickle.dumps(own)), X)
+
+
+def plain(answer):
+    if isinstance(answer, tuple | Iterator):
+        return list(map(plain, answer))
+    return answer.toarray() if scipy.sparse.issparse(answer) else answer
+
+
+@every()
+def test_a_refit_in_the_middle_of_a_call_changes_no_answer(name, monkeypatch):
+    X, y = table(name, rows=80)
+    settings = {"bootstrap": True, "oob_score": True, "store_leaf_targets": True}
+    settings = {key: settings[key] for key in settings.keys() & make(name).get_params()}
+    model = make(name, 30 if settings else 3, **settings).fit(X, y)
+    old, fitted = model._fitted, Estimator._fitted
+    other, labels = table(name, rows=50, classes=3, seed=1)
+    new = make(name, 2).fit(other[:, :3], labels)._fitted
+
+    def read_and_refit(self):
+        state = fitted.fget(self)
+        model.__dict__ = vars(model) | {"_state": new}
+        return state
+
+    for read in readers(model, X, y):
+        try:
+            expected = plain(read(model._adopt(old)))
+        except ValueError:
+            assert name == "AdaBoostRegressor"  # It has no SHAP values.
+            continue
+        with monkeypatch.context() as patch:
+            patch.setattr(Estimator, "_fitted", property(read_and_refit))
+            found = plain(read(model))
+        assert model._fitted is new
+        np.testing.assert_equal(found, expected)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forking is safe only on Linux")

@@ -211,3 +211,18 @@ def test_kernel_sets_agree(data, place, request):
     expected = model.fit(X, y, weights).oob_permutation_importance(X, y)
     found = model.set_params(**settings).oob_permutation_importance(move(X), move(y))
     np.testing.assert_array_equal(found.importances, expected.importances)
+
+
+@pytest.mark.parametrize("cards", [(1, 1), (1, 0), (0, 1)])
+def test_rows_may_lie_on_any_card(cards, cupy):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    X, y = table("Classifier", rows=60)
+    model = make("RandomForestClassifier", 2, max_depth=2).fit(X, y, np.arange(60.0))
+    expected = model.oob_permutation_importance(X, y).importances
+    moved = []
+    for card, array in zip(cards, (X, y), strict=True):
+        with cupy.cuda.Device(card):
+            moved.append(cupy.asarray(array))
+    found = model.set_params(device="auto").oob_permutation_importance(*moved)
+    np.testing.assert_array_equal(found.importances, expected)

@@ -58,6 +58,9 @@ def test_quantiles_equal_their_definition(parameters, data, is_grouped, decimals
     y, groups = y.round(decimals), np.arange(200) // 3 if is_grouped else None
     model = forest(**parameters).fit(X, y, weights, groups=groups)
     multiplies = weights is not None and (is_grouped or not model.bootstrap)
+    if is_grouped:  # The draw stands for a group's mean weight.
+        means = np.bincount(groups, weights) / np.bincount(groups, weights > 0).clip(1)
+        weights = weights / np.where(means > 0, means, 1.0)[groups]
     shares = row_weights(model, X, unseen, weights if multiplies else 1.0)
     np.testing.assert_allclose(shares @ y, model.predict(unseen), atol=1e-9)
     found = model.predict_quantiles(unseen, LEVELS)
@@ -82,7 +85,8 @@ def test_a_constant_target_has_no_spread(rows):
     X, y = table("Regressor", rows=rows)[0], np.full(rows, 2.5)
     model = forest(30, oob_score=rows > 1).fit(X, y)
     assert_same(model.predict_quantiles(X, 0.3), y, X)
-    assert_same(model.predict_interval(X), np.full((rows, 2), 2.5), X)
+    if rows > 1:
+        assert_same(model.predict_interval(X), np.full((rows, 2), 2.5), X)
 
 
 def test_a_warm_start_equals_one_fit():
@@ -134,7 +138,11 @@ def test_intervals_cover_new_rows_and_follow_the_noise(parameters):
         assert -0.025 < covered(bounds, y).mean() - coverage < 0.035
     widths = np.diff(bounds)[:, 0]
     assert widths[X[:, 1] > 0].mean() > 1.5 * widths[X[:, 1] < 0].mean()
-    np.testing.assert_allclose(bounds.mean(axis=1), model.predict(X))
+    targets = noisy(2000, 0)[1]
+    is_whole = (bounds[:, 0] > targets.min()) & (bounds[:, 1] < targets.max())
+    np.testing.assert_allclose(
+        bounds[is_whole].mean(axis=1), model.predict(X[is_whole])
+    )
 
 
 def test_each_output_is_calibrated_on_its_own_scale():
@@ -168,11 +176,28 @@ def test_coverage_follows_the_weights():
     assert np.average(is_covered, weights=weights) == pytest.approx(0.8, abs=0.02)
 
 
-def test_without_calibration_an_interval_is_the_central_quantiles():
+def test_quantiles_do_not_pass_for_an_interval():
     X, y = table("Regressor")
-    model = forest().fit(X, y)
-    expected = model.predict_quantiles(X, [0.1, 0.9])
-    assert_same(model.predict_interval(X, 0.8), expected, X)
+    with pytest.raises(ValueError, match="bootstrap=True and oob_score=True"):
+        forest().fit(X, y).predict_interval(X)
+
+
+def test_intervals_stay_in_each_outputs_range_and_still_cover():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(3000, 2))
+    y = np.column_stack(
+        [
+            random.poisson(np.exp(X[:, 0])),
+            np.clip(X[:, 1] + random.normal(size=3000), -1, 1),
+        ]
+    )
+    weights = np.r_[0.0, np.ones(999)]
+    y[0] = -50
+    model = forest(50, oob_score=True).fit(X[:1000], y[:1000], weights)
+    bounds = model.predict_interval(X[1000:])
+    assert bounds.min(axis=(0, 2)).tolist() == [0, -1]
+    assert (bounds.max(axis=(0, 2)) <= y[:1000].max(axis=0)).all()
+    np.testing.assert_allclose(covered(bounds, y[1000:]).mean(axis=0), 0.9, atol=0.03)
 
 
 def test_what_a_fit_did_not_keep_is_named():
@@ -204,10 +229,11 @@ def test_bad_levels_are_refused(complete, bad):
 
 
 def test_a_coverage_that_too_few_rows_vouch_for_is_refused(complete):
+    """A new row may have the highest score, or the lowest or highest target."""
     model, X = complete
-    assert np.isfinite(model.predict_interval(X, 60 / 61)).all()
-    with pytest.raises(ValueError, match=r"at most 0\.9836"):
-        model.predict_interval(X, 0.99)
+    assert np.isfinite(model.predict_interval(X, 58 / 61)).all()
+    with pytest.raises(ValueError, match=r"at most 0\.9508"):
+        model.predict_interval(X, 0.96)
 
 
 @pytest.mark.parametrize("name", [*LEAF_TARGETS, *CALIBRATION, "_sample_weight"])
@@ -228,6 +254,7 @@ def test_damaged_state_is_refused(complete, name):
 
 
 @other_kernel_sets
+@pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 @pytest.mark.parametrize("outputs", [1, 2])
 def test_kernel_sets_agree(outputs, place, request, monkeypatch):
     settings, move = settings_for(place, request)

@@ -130,5 +130,6 @@ def answers(model, X):
     found = {"output": output(model, X), "predict": model.predict(X)}
     if getattr(model, "store_leaf_targets", False):
         found["quantiles"] = model.predict_quantiles(X, [0.1, 0.5])
-        found["interval"] = model.predict_interval(X)
+        if {"_interval_scores", "_has_quantile_intervals"} & vars(model).keys():
+            found["interval"] = model.predict_interval(X)
     return found

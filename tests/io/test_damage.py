@@ -50,7 +50,7 @@ def load(data):
 
 
 def parts(name):
-    return container.read(io.BytesIO(saved(name)))
+    return container.read(io.BytesIO(saved(name)))[:2]
 
 
 def joined(model, arrays):
@@ -131,7 +131,7 @@ def test_every_truncation_and_flipped_byte_is_refused():
 def test_a_newer_or_foreign_file_is_named(tmp_path):
     data, path = saved("tree_regressor"), tmp_path / "other"
     for content, message in [
-        (container.MAGIC + struct.pack("<I", 2) + b"anything", "format 2.*Upgrade"),
+        (container.MAGIC + struct.pack("<I", 99) + b"anything", "format 99.*Upgrade"),
         (pickle.dumps(fitted("tree_regressor")), "not a gpuforest model.*pickle"),
         (data.replace(b"\r\n", b"\n"), "not a gpuforest model"),
     ]:
@@ -140,6 +140,20 @@ def test_a_newer_or_foreign_file_is_named(tmp_path):
             gf.load(path)
     with pytest.raises(TypeError, match="binary mode"):
         gf.load(io.StringIO("text"))
+
+
+@pytest.mark.parametrize(
+    ("array", "value"),
+    [
+        *itertools.product(["baseline", "values"], [np.nan, -np.inf]),
+        ("impurity", np.nan),
+    ],
+)
+def test_numbers_that_would_spoil_answers_are_refused(array, value):
+    model, arrays = parts("newton_classifier")
+    arrays[array].flat[-1] = value
+    with pytest.raises(gf.ModelFileError, match=r"not finite|is NaN"):
+        load(joined(model, arrays))
 
 
 def test_damage_behind_a_right_checksum():

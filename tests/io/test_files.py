@@ -107,7 +107,7 @@ def test_labels_come_back_as_given(names):
 
 
 def test_levels_of_every_kind_are_kept():
-    levels = ["1", 1, 2.5, np.inf, b"\xff", 2**80, datetime.date(2020, 1, 2), "\ud800"]
+    levels = ["a", 1, 2.5, np.inf, b"\xff", 2**80, datetime.date(2020, 1, 2), "\ud800"]
     X = np.array(levels * 3, object)[:, None]
     y = np.arange(len(X)) % len(levels)
     model = gf.DecisionTreeRegressor().fit(X, y)

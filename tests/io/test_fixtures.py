@@ -1,5 +1,6 @@
 """Files of every format so far still load, and predict what they did when saved."""
 
+import io
 import json
 import pickle
 
@@ -8,8 +9,9 @@ import pytest
 
 import gpuforest as gf
 from gpuforest.io.errors import FORMAT
+from gpuforest.io.state import to_state, unpickle
 from tests.io.make_fixtures import FIXTURES, read_rows
-from tests.io.models import answers
+from tests.io.models import answers, raw_table
 
 PATHS = sorted([*FIXTURES.glob("*/*.gpuforest"), *FIXTURES.glob("*/*.pickle")])
 
@@ -30,6 +32,45 @@ def test_a_stored_model_gives_its_stored_answers(path, kernels):
             assert found[method].tolist() == expected
 
 
-def test_every_estimator_has_a_file_in_the_current_format():
-    paths = (FIXTURES / f"format_{FORMAT}").glob("*.gpuforest")
+@pytest.mark.parametrize(
+    "folder", sorted(FIXTURES.iterdir()), ids=lambda path: path.name
+)
+def test_every_estimator_has_a_file_in_each_released_format(folder):
+    paths = folder.glob("*.gpuforest")
     assert {type(gf.load(path)).__name__ for path in paths} == {*gf.estimators.__all__}
+
+
+def test_only_the_current_format_may_lack_files():
+    assert all((FIXTURES / f"format_{old}").is_dir() for old in range(1, FORMAT))
+
+
+@pytest.mark.parametrize(
+    "name", ["forest_classifier", "forest_regressor", "extra_regressor"]
+)
+def test_an_old_model_saved_again_keeps_its_answers(name):
+    folder, file = FIXTURES / "format_1", io.BytesIO()
+    old = gf.load(folder / f"{name}.gpuforest")
+    gf.save(old, file)
+    new, rows = gf.load(io.BytesIO(file.getvalue())), read_rows(folder)
+    np.testing.assert_equal(answers(new, rows), answers(old, rows))
+
+
+@pytest.mark.parametrize(
+    "name", ["forest_classifier", "forest_regressor", "bagging_regressor"]
+)
+def test_an_old_model_draws_the_rows_that_its_trees_were_grown_on(name):
+    model, X = gf.load(FIXTURES / "format_1" / f"{name}.gpuforest"), raw_table()[0]
+    for tree, rows in zip(model, model.estimators_samples_, strict=True):
+        visits = tree.decision_path(X.iloc[np.unique(rows)]).toarray().sum(axis=0)
+        np.testing.assert_array_equal(visits, tree.tree_.n_node_samples)
+
+
+def test_heavy_rows_of_an_old_model_are_not_withheld():
+    X, y = raw_table()
+    weights = np.where(np.arange(len(y)) < 5, 200.0, 1.0)
+    model = gf.RandomForestRegressor(20, max_depth=1, device="cpu").fit(X, y, weights)
+    assert not all(0 in rows for rows in model.estimators_samples_)
+    state, arrays = to_state(model._fitted)
+    del state["bags"]["withholds"]
+    model._adopt(unpickle(1, state, arrays, None))
+    assert all(0 in rows for rows in model.estimators_samples_)

@@ -1,0 +1,40 @@
+"""Bring a stored state from an earlier format to the current one, a step at a time.
+
+The state is not yet checked, so a step passes on whatever it does not recognise.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpuforest.arrays import Array
+from gpuforest.explain.state import QUANTILE_INTERVALS
+
+State = tuple[Any, Mapping[str, Array]]
+
+
+def _from_format_1(state: Any, arrays: Mapping[str, Array]) -> State:
+    """Its bags withheld no row. Its intervals were unbounded, or plain quantiles."""
+    match state:
+        case {"bags": dict(bags)}:
+            state = state | {"bags": bags | {"withholds": False}}
+    added: dict[str, Any] = {}
+    if (floors := arrays.get("attributes/_interval_floors")) is not None:
+        widest = np.finfo(np.float64).max
+        added["_interval_limits"] = np.tile([-widest, widest], (floors.size, 1))
+    elif "attributes/_leaf_targets" in arrays:
+        added[QUANTILE_INTERVALS] = np.array(True)
+    match state:
+        case {"attributes": list(names)}:
+            state = state | {"attributes": [*names, *added]}
+    return state, {**arrays, **{f"attributes/{name}": added[name] for name in added}}
+
+
+_STEPS = (_from_format_1,)
+
+
+def migrated(version: int, state: Any, arrays: Mapping[str, Array]) -> State:
+    for step in _STEPS[version - 1 :]:
+        state, arrays = step(state, arrays)
+    return state, arrays
