@@ -152,13 +152,14 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
         return {"poisson": 1.0, "tweedie": 2.0 - self._loss_shape()}.get(str(self.loss))
 
     def _least_curvature(
-        self, training: Training, loss: Loss, weights: Array | None
+        self, training: Training, loss: Loss, class_weights: Array | None
     ) -> float:
         """Scale the default by light rows and small targets, lest others stop them."""
         if self.min_child_weight is not None:
             return float(self.min_child_weight)
         kernels, xp = training.kernels, training.kernels.xp
-        targets, least = training.targets[:, 0], _LEAST_CURVATURE
+        targets, weights = training.targets[:, 0], training.weights
+        least = _LEAST_CURVATURE
         if (exponent := self._unit_exponent()) is not None:
             active = None if weights is None else xp.sign(weights)
             small = _lowest_decile(product(targets, active))
@@ -172,6 +173,9 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
             )
             share = float(sizes[sizes > 0].min() / sizes.sum())
             least = min(least, 0.5 * self.min_samples_leaf * share * (1.0 - share))
+        if class_weights is not None:
+            # A class that is made light is meant to get few leaves of its own.
+            least *= min(1.0, exact_mean(kernels, class_weights, weights))
         if weights is None:
             return least
         if loss.has_curvature:
@@ -179,12 +183,14 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
         # No leaf's step is then unsafe, however light its rows.
         return least * float(xp.min(weights[weights > 0.0]))
 
-    def _rules(self, training: Training, loss: Loss, weights: Array | None) -> Rules:
+    def _rules(
+        self, training: Training, loss: Loss, class_weights: Array | None
+    ) -> Rules:
         features = training.schema.n_features
         return Rules(
             training.n_active,
             min_samples_leaf=int(self.min_samples_leaf),
-            min_weight_leaf=self._least_curvature(training, loss, weights),
+            min_weight_leaf=self._least_curvature(training, loss, class_weights),
             l2_regularization=float(self.l2_regularization),
             newton=True,
             feature_share=math.ceil(self.max_features * features) / features,
@@ -253,8 +259,7 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
             if done == self.max_iter:
                 return self
             class_weights = training.class_weights(getattr(self, "class_weight", None))
-            weights = product(training.weights, class_weights)
-            rules = self._rules(training, loss, weights)
+            rules = self._rules(training, loss, class_weights)
             stops = bool(self.early_stopping)
             if self.early_stopping == "auto":
                 stops = extra is not None or training.n_active > _LARGE_TABLE

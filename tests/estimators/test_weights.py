@@ -192,6 +192,13 @@ def test_a_few_heavy_rows_do_not_stop_the_others_from_splitting(loss):
     assert_allclose(model.predict(X), y, atol=0.02)
 
 
+def test_a_heavy_rare_class_does_not_stop_the_other_from_splitting():
+    X = np.arange(1000)[:, None] // 20
+    y = X[:, 0] == 30
+    model = make(NEWTON, 60, class_weight={True: 1e5}).fit(X, y)
+    assert_array_equal(model.predict(X), y)
+
+
 def test_a_few_huge_counts_do_not_stop_the_others_from_splitting():
     X = np.random.default_rng(0).integers(10, size=(1000, 1))
     X[:20] = -1
