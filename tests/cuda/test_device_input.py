@@ -98,3 +98,10 @@ def test_arguments_may_be_on_different_cards(on_card, task, cards):
     expected = cpu.score(*arrays)
     for data in (given, list(map(OldTensor, given))):
         assert gpu.score(*data) == list(gpu.staged_score(*data))[-1] == expected
+
+
+def test_subnormal_levels_give_the_cpus_model(cupy):
+    X, y = np.repeat(TINY, 4)[:, None], np.repeat(np.arange(6.0), 4)
+    model = make("DecisionTreeRegressor", device="cuda", categorical_features=[0])
+    for given in (X, cupy.asarray(X)):
+        assert_array_equal(model.fit(given, y).predict(cupy.asarray(X)).get(), y)
