@@ -7,7 +7,6 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from gpuforest.arrays import Array
 from gpuforest.data import decode_labels, like_input
-from gpuforest.data.libraries import on_host as on_host
 from gpuforest.ensembles.losses import inverse_link
 from gpuforest.estimators.scoring import accuracy, r_squared
 from gpuforest.estimators.shapley import Shapley

@@ -17,6 +17,7 @@ from gpuforest.data.source import describe
 from gpuforest.estimators import AdaBoostClassifier
 from gpuforest.estimators.base import Estimator
 from gpuforest.estimators.fitted import Fitted, fitted_state
+from gpuforest.estimators.pinning import pinned
 from gpuforest.formulas.layout import CHILD, MISSING_BIN, SPLIT
 from gpuforest.formulas.routing import (
     BIN_MASK,
@@ -239,7 +240,8 @@ def to_treelite(model: Estimator) -> Any:
     """
     import treelite
 
-    fitted, form = fitted_state(model), model._additive_form()
+    model, fitted = pinned(model)
+    form = model._additive_form()
     if form is None:
         reason = "a median of trees" if fitted.init is None else "trees and its init"
         raise ValueError(

@@ -10,6 +10,7 @@ from gpuforest.arrays import Array
 from gpuforest.estimators.boosted import Boosted
 from gpuforest.estimators.ensemble import Ensemble
 from gpuforest.estimators.fitted import fitted_state
+from gpuforest.estimators.pinning import pinned
 from gpuforest.plot.canvas import add_to_legend, as_targets, axes
 
 
@@ -59,7 +60,7 @@ def error_curve(
     it is what the fit kept: a forest's `oob_curve_`, or a booster's losses. To compare
     models, draw each on the same `ax` with its own `label`.
     """
-    fitted = fitted_state(model)
+    model, fitted = pinned(model)
     if not isinstance(model, Ensemble):
         raise TypeError(
             f"An error curve needs an ensemble, not a {type(model).__name__}."

@@ -11,8 +11,9 @@ from scipy.stats import rankdata
 from gpuforest.arrays import Array, to_host
 from gpuforest.data import Schema
 from gpuforest.data.levels import as_level
-from gpuforest.estimators.fitted import Fitted, fitted_state
-from gpuforest.estimators.tasks import on_host
+from gpuforest.data.libraries import on_host
+from gpuforest.estimators.fitted import Fitted
+from gpuforest.estimators.pinning import pinned
 from gpuforest.io.wording import feature_names, level_text, number_text, value_text
 from gpuforest.plot.canvas import (
     LITERAL,
@@ -58,7 +59,8 @@ def importances(
         own = source.get("names", [f"x{index}" for index in range(len(sizes))])
         measure = "Permutation importance"
     else:
-        own, spreads = feature_names(fitted_state(source).schema), None
+        source, fitted = pinned(source)
+        own, spreads = feature_names(fitted.schema), None
         sizes, measure = source.feature_importances_, "Share of the impurity removed"
     names = list(own if names is None else names)
     if len(names) != len(sizes):
@@ -143,7 +145,7 @@ def shap_values(
     several outputs.
     """
     check_top(top)
-    fitted = fitted_state(model)
+    model, fitted = pinned(model)
     schema, (channel, subject) = fitted.schema, _channel(fitted, label, output)
     values, expected = on_host(model.shap_values(X)), model.expected_value_
     if values.ndim == 3:

@@ -7,8 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from gpuforest.arrays import Array
-from gpuforest.estimators.fitted import fitted_state
-from gpuforest.estimators.tasks import Regressor, on_host
+from gpuforest.data.libraries import on_host
+from gpuforest.estimators.pinning import pinned
+from gpuforest.estimators.tasks import Regressor
 from gpuforest.plot.canvas import (
     LITERAL,
     add_to_legend,
@@ -64,7 +65,7 @@ def predictions(
 
     `output` chooses among several outputs.
     """
-    fitted = fitted_state(model)
+    model, fitted = pinned(model)
     output = chosen_output(output, fitted.n_outputs)
     size = fitted.class_counts[output] if fitted.classes else 0
     if size > _MOST_CLASSES:
@@ -97,7 +98,7 @@ def intervals(
     With y, also mark the observed values, and give the share that the intervals hold.
     `output` chooses among several outputs.
     """
-    fitted = fitted_state(model)
+    model, fitted = pinned(model)
     if not hasattr(model, "predict_interval"):
         raise TypeError(
             f"Intervals need a forest regressor, not a {type(model).__name__}."
