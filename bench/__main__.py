@@ -4,8 +4,9 @@ suites:
   default   fit, prediction, memory and accuracy at 200,000 × 28, in a few minutes
   cpu       every CPU target, in about 20 minutes on two cores
   accuracy  test errors on real tables; the peers' are kept for the next run
-  gpu       stages: tests, equality, speed, memory, array_api, profile
-            with --emulated, and no GPU: equality, counts, estimates
+  gpu       stages: check, profile, speed, tests, memory, equality, array_api
+            with --emulated, and no GPU: equality, counts, estimates, host
+            to rehearse with no GPU: python -m tests.standin -m bench gpu --scale 1e-5
   report    Markdown tables and a chart, from one or more results files
 
 The exit status is 1 if gpuforest fails to run a case, or fails a test or an equality
@@ -29,8 +30,10 @@ from bench.contenders import CONTENDERS
 from bench.suites import SUITES
 from bench.worker import Worker
 from gpuforest.kernels.host import count_threads
+from tests import standin
 
 GPU_MINUTES = 7.5
+REHEARSAL_SECONDS = 3600  # For a case.
 
 
 def _positive(kind: type, text: str) -> float:
@@ -84,14 +87,14 @@ def _plan(
 ) -> tuple[Options, list[tuple[Case, list[str]]], set[str]]:
     """Give the options, each case that can run with its contenders, and the absent."""
     options = Options(arguments.threads, arguments.repeats, "cpu", arguments.data)
-    device = {"gpu": "cuda", "emulated": "emulated"}.get(suite, "cpu")
-    options = replace(options, device=device, cache=arguments.cache)
+    devices = {"gpu": "cuda", results.REHEARSAL: "cuda", "emulated": "emulated"}
+    options = replace(options, device=devices.get(suite, "cpu"), cache=arguments.cache)
     plan, absent = [], set()
     for case in cases:
         wanted = [n for n in case.contenders if n in (arguments.contender or [n])]
-        names = [name for name in wanted if runner.is_present(name, gpu)]
+        names = [name for name in wanted if runner.is_present(name, gpu, suite)]
         absent |= set(wanted) - set(names)
-        if missing := runner.missing_data(case, options):
+        if missing := runner.missing_for(case, options):
             absent.add(missing)
         elif names:
             plan.append((case, names))
@@ -135,9 +138,12 @@ def main(words: list[str]) -> int:
     # Paths say nothing about a result, and would go wherever it is published.
     shown = [Path(word).name if Path(word).is_absolute() else word for word in words]
     command = f"python -m bench {shlex.join(shown)}".strip()
+    if suite == "gpu" and standin.is_active():
+        suite = results.REHEARSAL
+        cases = [replace(case, limit_seconds=REHEARSAL_SECONDS) for case in cases]
     minutes = arguments.minutes or (GPU_MINUTES if suite == "gpu" else math.inf)
     with Worker() as worker:  # Keeps a CUDA context out of this process.
-        uses_gpu = suite in ("default", "gpu")
+        uses_gpu = suite in ("default", "gpu", results.REHEARSAL)
         gpu = worker.call(results.describe_gpu) if uses_gpu else None
         if suite == "gpu" and gpu is None:
             parser.error("no usable GPU was found; `gpu --emulated` needs none")

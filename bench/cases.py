@@ -63,7 +63,6 @@ class Goal:
     excess: float | None = None  # The most that ours - peer may be.
     at_least: float | None = None
     at_most: float | None = None
-    aim: float | None = None  # The most that ours may be when no peer is present.
     ahead_of: str | None = None  # One of the extras.
     mean_ratio: float | None = None  # The least geometric mean of the group's ratios.
     growth: tuple[str, float] | None = None  # A smaller case, and the most times it.
@@ -82,6 +81,7 @@ class Case:
     unit: str = "s"
     seeds: int = 1
     rows: int | None = None  # Of the test rows, those to predict or explain.
+    needs: tuple[str, ...] = ()  # Modules, beyond the contenders' own.
     limit_seconds: float = 600.0
     is_check: bool = False  # Missing the goal is a fault, and fails the command.
 

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from sklearn.metrics import mean_pinball_loss
@@ -106,6 +107,14 @@ class OursOnCpu(Ours):
 
 class OursOnGpu(Ours):
     device = "cuda"
+
+
+class OursWithoutGraphs(Ours):
+    def fit(self, X: Any, y: Array) -> None:
+        from gpuforest.kernels.cuda.runtime import Runtime
+
+        with mock.patch.object(Runtime, "uses_graphs", False, create=True):
+            super().fit(X, y)
 
 
 class OneDal(Contender):
@@ -299,6 +308,7 @@ CONTENDERS: dict[str, tuple[Callable[..., Contender], tuple[str, ...]]] = {
     "gpuforest-array_api": (OursPortable, ()),
     "gpuforest-cpu": (OursOnCpu, ()),
     "gpuforest-cuda": (OursOnGpu, ("cupy",)),
+    "gpuforest-no-graphs": (OursWithoutGraphs, ("cupy",)),
     "sklearn": (Contender, ()),
     "onedal": (OneDal, ("sklearnex",)),
     "onedal-converted": (ConvertedBooster, ("daal4py", "xgboost")),

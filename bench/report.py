@@ -3,8 +3,16 @@
 from typing import Any
 
 from bench.cases import OURS, Entry
-from bench.results import Record, Results
+from bench.results import REHEARSAL, Record, Results
 from bench.verdicts import Verdict, amount, judge, mean_ratio, values_of
+
+_PRINTED_DETAILS = 20  # Rows of a case's own table, as it ends. A report has them all.
+_WARNINGS = {
+    "emulated": "The emulated suite used no GPU: it counts, estimates, and times the "
+    "host alone.",
+    REHEARSAL: "The stand-in suite used no GPU: it is a rehearsal, and its times say "
+    "nothing about one.",
+}
 
 
 def table(rows: list[dict[str, Any]]) -> str:
@@ -45,7 +53,7 @@ def _targets(verdict: Verdict) -> str:
 
 
 def case_report(record: Record, verdict: Verdict) -> str:
-    """Give one case in full, with a row for each contender."""
+    """Give one case, with a row for each contender."""
     ours, unit = values_of(record).get(OURS), record["unit"]
     rows = [
         {
@@ -62,10 +70,12 @@ def case_report(record: Record, verdict: Verdict) -> str:
         for name, entry in record["entries"].items()
     ]
     title = f"{record['group']}/{record['name']}"
+    title += " on the stand-in" if record["suite"] == REHEARSAL else ""
     title += f" ({record['work']})" if record["work"] else ""
     title += f": {verdict.word} [{_targets(verdict)}]" if verdict.checks else ""
     details = record["entries"].get(OURS, {}).get("table")
-    return "\n\n".join([title, table(rows), *([table(details)] if details else [])])
+    details = [table(details[:_PRINTED_DETAILS])] if details else []
+    return "\n\n".join([title, table(rows), *details])
 
 
 def _summary_cell(entry: Entry, unit: str) -> str:
@@ -129,8 +139,8 @@ def markdown(results: Results, with_details: bool = True) -> str:
         "brackets: the model's leaves; its test error (misclassified share, RMSE, or "
         "for quantiles the pinball loss)."
     ]
-    if any(record["suite"] == "emulated" for record in cases.values()):
-        parts.append("The emulated suite used no GPU: it counts and estimates.")
+    suites = {record["suite"] for record in cases.values()}
+    parts += [warning for suite, warning in _WARNINGS.items() if suite in suites]
     for title, records in groups.items():
         verdicts = [judge(record, cases) for record in records]
         parts += [f"## {title}", *_group_report(records, verdicts)]

@@ -13,9 +13,13 @@ from typing import Any
 import psutil
 
 from bench.cases import Case, Entries
+from tests import standin
 
 Results = dict[str, Any]
 Record = dict[str, Any]
+
+# The gpu suite's name in results from the stand-in, which are kept apart from a GPU's.
+REHEARSAL = "stand-in"
 
 _PACKAGES = (
     "gpuforest numpy numba scikit-learn scikit-learn-intelex xgboost lightgbm cupy "
@@ -38,6 +42,8 @@ def describe_gpu() -> str | None:
         index = open_gpu(None).device.id
     except CudaUnavailableError:
         return None
+    if standin.is_active():
+        return "a stand-in driver on the CPU, and no GPU"
     from cupy.cuda import runtime
 
     card = runtime.getDeviceProperties(index)

@@ -16,12 +16,18 @@ from bench.verdicts import judge
 from bench.worker import Worker
 
 
-def is_present(name: str, gpu: str | None) -> bool:
+def is_present(name: str, gpu: str | None, suite: str) -> bool:
+    if suite == results.REHEARSAL and not name.startswith(OURS):
+        return False  # Their kernels are machine code.
     is_installed = all(map(importlib.util.find_spec, CONTENDERS[name][1]))
     return is_installed and (gpu is not None or name != "gpuforest-cuda")
 
 
-def missing_data(case: Case, options: Options) -> str | None:
+def missing_for(case: Case, options: Options) -> str | None:
+    """Name a module or a table that the case needs, and that is not there."""
+    for module in case.needs:
+        if not importlib.util.find_spec(module):
+            return module
     if not isinstance(case.data, Real):
         return None
     if case.data.is_file:

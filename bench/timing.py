@@ -98,7 +98,7 @@ def warm_up(case: Case, name: str, split: Split, options: Options) -> None:
         return
     _warm.add(key)
     # On a GPU a whole fit of ours takes less time than one kernel left to compile.
-    is_quick = options.device == "cuda" and name == OURS
+    is_quick = options.device == "cuda" and name in (OURS, "gpuforest-no-graphs")
     model = case.model if is_quick else case.model.sized(min(case.model.size, 2))
     # On a GPU and in our own code, what gets loaded depends on the number of rows.
     is_whole = options.device == "cuda" or name.startswith(OURS)

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from bench.cases import OURS, Goal
-from bench.results import Record
+from bench.results import REHEARSAL, Record
 
 ERROR_UNIT = "test error"
 ERROR_TOLERANCE = 1.01  # Our test error over the peer's, for a time to count.
@@ -46,7 +46,10 @@ def best_peer(record: Record) -> str | None:
 
 
 def judge(record: Record, cases: dict[str, Record]) -> Verdict:
-    goal, unit, entries = Goal(**record["goal"]), record["unit"], record["entries"]
+    bounds = {
+        name: bound for name, bound in record["goal"].items() if bound is not None
+    }
+    goal, unit, entries = Goal(**bounds), record["unit"], record["entries"]
     values = values_of(record)
     if OURS not in values:
         has_failed = "failure" in entries.get(OURS, {})
@@ -55,9 +58,7 @@ def judge(record: Record, cases: dict[str, Record]) -> Verdict:
     peer = best_peer(record)
     ratio = values[peer] / ours if peer and ours > 0 else None
     checks: dict[str, bool | None] = {}
-    if goal.aim is not None and peer is None:
-        checks[f"no peer; aim ≤ {amount(goal.aim, unit)}"] = ours <= goal.aim
-    elif goal.ratio is not None:
+    if goal.ratio is not None:
         checks[f"≥ {goal.ratio:.2g}×"] = peer and values[peer] >= goal.ratio * ours
         if peer and "error" in entries[peer]:
             most = ERROR_TOLERANCE * entries[peer]["error"]
@@ -82,6 +83,8 @@ def judge(record: Record, cases: dict[str, Record]) -> Verdict:
             growth = entries[OURS][field] / base[field] if base.get(field) else None
             found = f" (is {growth:.1f}×)" if growth else ""
             checks[f"{what} ≤ {most:g}× {name}{found}"] = growth and growth <= most
+    if record["suite"] == REHEARSAL and unit in ("s", "bytes"):
+        checks = dict.fromkeys(checks)
     return Verdict(ratio, checks)
 
 

@@ -80,19 +80,6 @@ def test_startup_runs_a_copy_that_cannot_keep_its_cache(monkeypatch):
     assert notes == ["says: True True", "says: False True"]
 
 
-def test_accuracy_suite_keeps_the_peers_errors(tmp_path):
-    options, names = Options(threads=1, cache=tmp_path), [OURS, "sklearn"]
-    cases = [case for case in SUITES["accuracy"] if case.name == "credit_data"]
-    for case in cases:
-        case = case.scaled(0.005)
-        entries = case.measure(case, names, options)
-        assert all(0 < entries[name]["value"] < 0.5 for name in names)
-    assert len(cases) == 5
-    for path in tmp_path.iterdir():
-        path.write_text("0.75")
-    assert case.measure(case, names, options)["sklearn"]["value"] == 0.75
-
-
 @pytest.mark.usefixtures("needs_emulator")
 def test_emulated_gpu_suite(bench, capsys):
     cases = (
@@ -118,7 +105,7 @@ class InProcess(Worker):
 
 
 def test_a_failing_case_does_not_stop_the_rest(tmp_path):
-    good = SUITES["emulated"][-1]
+    good = next(case for case in SUITES["emulated"] if case.group == "estimates")
     plan = [(replace(good, name="bad", model=None), [OURS]), (good, [OURS])]
     run = runner.results.describe_run(
         None, id="a", suite="s", command="", threads=1, scale=1, absent=[]

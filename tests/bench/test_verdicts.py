@@ -12,6 +12,7 @@ from bench.verdicts import Verdict, judge, mean_ratio
 def record(goal, conditions="same", **entries):
     return {
         "goal": dataclasses.asdict(goal),
+        "suite": "cpu",
         "unit": "s",
         "peers": ["slow", "fast"],
         "conditions": conditions,
