@@ -4,8 +4,9 @@
 
 Tests that fail by design are listed by cause in sklearn_differences.toml, and are
 reported as expected failures; --runxfail shows why each fails. Any other failure is a
-fault. The types of errors and warnings must match, but not their wording. Tests
-that never fit one of our estimators say nothing about them, and count as skipped.
+fault, and so is a listed test that passes. The types of errors and warnings must match,
+but not their wording. Tests that never fit one of our estimators say nothing about
+them, and count as skipped. The list is for scikit-learn 1.10.
 """
 
 import fnmatch
@@ -21,23 +22,26 @@ import pytest
 import sklearn
 import sklearn.ensemble
 import sklearn.tree
+from sklearn.tree._utils import SPLIT_NUMERIC
 
 from gpuforest import estimators
 from gpuforest.estimators.base import Estimator
+from gpuforest.estimators.tree_view import TreeView
 
 ROOT = Path(sklearn.__file__).parent
-FILES = (
-    "tree/tests/test_tree.py",
-    "tree/tests/test_monotonic_tree.py",
-    "tree/tests/test_split.py",
-    "ensemble/tests/test_forest.py",
-    "ensemble/tests/test_bagging.py",
-    "ensemble/tests/test_weight_boosting.py",
-    "ensemble/tests/test_gradient_boosting.py",
-    "ensemble/_hist_gradient_boosting/tests/test_gradient_boosting.py",
-    "ensemble/_hist_gradient_boosting/tests/test_monotonic_constraints.py",
-    "ensemble/_hist_gradient_boosting/tests/test_warm_start.py",
-)
+_HIST = "ensemble/_hist_gradient_boosting/tests"
+FILES = {
+    ROOT / "tree/tests/test_tree.py": "tree",
+    ROOT / "tree/tests/test_monotonic_tree.py": "monotonic",
+    ROOT / "tree/tests/test_split.py": "split",
+    ROOT / "ensemble/tests/test_forest.py": "forest",
+    ROOT / "ensemble/tests/test_bagging.py": "bagging",
+    ROOT / "ensemble/tests/test_weight_boosting.py": "adaboost",
+    ROOT / "ensemble/tests/test_gradient_boosting.py": "boosting",
+    ROOT / _HIST / "test_gradient_boosting.py": "hist",
+    ROOT / _HIST / "test_monotonic_constraints.py": "hist_monotonic",
+    ROOT / _HIST / "test_warm_start.py": "hist_warm",
+}
 SECONDS_PER_TEST = 120
 
 
@@ -58,6 +62,13 @@ class Substitution:
         self.has_fitted = False
 
     def pytest_configure(self) -> None:
+        manual = Path(__file__).parents[1] / "docs/differences.md"
+        for cause in self.differences:
+            if f"\n| {cause} |" not in manual.read_text(encoding="utf-8"):
+                raise pytest.UsageError(f"{cause!r} is no subject of {manual.name}.")
+        # The brute-force test of splits asks their kind, in a private numbering.
+        numeric = property(lambda tree: [SPLIT_NUMERIC] * tree.node_count)
+        TreeView.split_kind = numeric  # type: ignore[attr-defined]
         for name in estimators.__all__:
             module = sklearn.tree if "DecisionTree" in name else sklearn.ensemble
             setattr(module, name, getattr(estimators, name))
@@ -72,12 +83,18 @@ class Substitution:
 
         Estimator._check_parameters = note_fit  # type: ignore[method-assign, assignment]
 
+    @pytest.hookimpl(tryfirst=True)  # Before -k leaves any out.
     def pytest_collection_modifyitems(self, items: list[pytest.Function]) -> None:
+        named: dict[str, list[pytest.Function]] = {}
         for item in items:
-            for cause, patterns in self.differences.items():
-                names = (item.originalname, item.name.replace("[", ":").rstrip("]"))
-                if any(fnmatch.filter(names, pattern) for pattern in patterns):
-                    item.add_marker(pytest.mark.xfail(reason=cause))
+            for name in (item.originalname, item.name.replace("[", ":").rstrip("]")):
+                named.setdefault(f"{FILES[item.path]}/{name}", []).append(item)
+        for cause, patterns in self.differences.items():
+            for pattern in patterns:
+                if not (names := fnmatch.filter(named, pattern)):
+                    raise pytest.UsageError(f"No test matches {pattern!r}.")
+                for item in (item for name in names for item in named[name]):
+                    item.add_marker(pytest.mark.xfail(reason=cause, strict=True))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
@@ -97,7 +114,7 @@ def main() -> int:
     isolation = ["-c", os.devnull, "-p", "no:cacheprovider"]
     places = [f"--rootdir={ROOT}", f"--confcutdir={ROOT}"]
     report = ["-q", "--tb=line", "--disable-warnings"]
-    files = [str(ROOT / file) for file in FILES]
+    files = map(str, FILES)
     options = [*isolation, *places, *report, *sys.argv[1:], *files]
     return int(pytest.main(options, plugins=[Substitution()]))
 
