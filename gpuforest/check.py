@@ -136,7 +136,7 @@ def _show_gpus() -> int:
         cuda = cupy.cuda.runtime
         print("cupy", cupy.__version__)
         count: int = cuda.getDeviceCount()
-    except (ImportError, RuntimeError) as error:
+    except (ImportError, OSError, RuntimeError) as error:
         print(f"No GPU is used: {error}")
         return 0
     print(f"CUDA driver {cuda.driverGetVersion()}, runtime {cuda.runtimeGetVersion()}")
