@@ -1,5 +1,8 @@
 """Trees, forests and boosting with one model on CPU and GPU."""
 
+# scikit-learn needs these two, which cannot be imported once the main thread has ended.
+import concurrent.futures.process
+import concurrent.futures.thread  # noqa: F401
 import importlib
 from typing import TYPE_CHECKING, Any
 
