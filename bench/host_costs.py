@@ -77,7 +77,7 @@ def _rounds(case: Case, options: Options) -> Entry:
 
 def round_time(case: Case, names: list[str], options: Options) -> Entries:
     """Give the host's time for one more round of boosting."""
-    return _on_standin(_rounds, case, options)
+    return _on_standin(_rounds, case, options, STANDIN_IGNORES_POOLS="1")
 
 
 def _first_fit(case: Case, options: Options) -> Entry:

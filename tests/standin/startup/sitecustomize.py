@@ -5,6 +5,7 @@ nothing sooner than it would with a GPU.
 """
 
 import importlib.machinery
+import os
 import sys
 
 
@@ -17,7 +18,8 @@ class _Loader(importlib.machinery.SourceFileLoader):
         from tests.standin import sorting
 
         sorting.replace_thrust()
-        installation.watch_pools()
+        if not os.environ.get("STANDIN_IGNORES_POOLS"):  # It slows each allocation.
+            installation.watch_pools()
 
 
 class StandInFinder:
