@@ -36,6 +36,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "standin: runs there, with --standin=all")
     if config.getoption("numprocesses", None):
         # The workers inherit this. Between them they fill the cores already.
         os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -77,7 +78,7 @@ def _is_only_for_standin(item):
 
 def _is_for_standin(item):
     has_card = "gpu" in item.fixturenames and item.callspec.params["gpu"] == "standin"
-    return has_card or _is_only_for_standin(item)
+    return has_card or item.get_closest_marker("standin") or _is_only_for_standin(item)
 
 
 @pytest.hookimpl(trylast=True)
@@ -109,8 +110,10 @@ def every_launch():
 @pytest.fixture
 def gpu(request, every_launch):
     """The GPU that device="cuda" gets: a real one if there is one."""
-    if request.param != "emulator":
-        kind = RealCard if request.param == "hardware" else StandInCard
+    # A test that asks for this as it runs has no parameter for it.
+    name = getattr(request, "param", None) or _cards(request.config, ())[0]
+    if name != "emulator":
+        kind = RealCard if name == "hardware" else StandInCard
         with kind().installed() as card:
             yield card
         return
