@@ -18,7 +18,7 @@ from bench.worker import Worker
 from gpuforest.ensembles.boosting import Booster
 from tests import standin
 
-_FEW_ROUNDS = 50
+_FIRST_ROUNDS = 4  # They record and capture what the later ones replay.
 
 
 def _on_standin(
@@ -38,41 +38,29 @@ class _Abandoned(Exception):
 
 
 def _rounds(case: Case, options: Options) -> Entry:
-    split, rounds, loops = case.data.load(), Booster.rounds, []
+    split, rounds, size = case.data.load(), Booster.rounds, case.model.size
+    loops = []
 
-    def skipped_rounds(*arguments: Any, **keywords: Any) -> None:
-        with standin.skipping_kernels(memory=True), standin.counting() as counts:
-            start = time.thread_time()  # Nothing waits, so other load is left out.
-            for _ in rounds(*arguments, **keywords):
-                pass
-            seconds = time.thread_time() - start
-        loops.append((seconds, len(counts.launches), len(counts.host_calls)))
+    def skipped_rounds(booster: Booster, *_: Any, **__: Any) -> None:
+        for count in (_FIRST_ROUNDS, size):
+            with standin.skipping_kernels(memory=True), standin.counting() as counts:
+                start = time.thread_time()  # Nothing waits, so other load is left out.
+                list(rounds(booster, count))
+                loops.append((time.thread_time() - start, counts))
         raise _Abandoned
 
-    def loop(size: int) -> tuple[float, int, int]:
-        contender = create(OURS, case.model.sized(size), split.classes, options)
-        with contextlib.suppress(_Abandoned):
-            contender.fit(split.X, split.y)
-        return loops.pop()
-
-    # The difference of two fits leaves out what is done once, such as a capture.
     with mock.patch.object(Booster, "rounds", skipped_rounds):
-        loop(_FEW_ROUNDS)
-        pairs = [
-            (loop(_FEW_ROUNDS), loop(_FEW_ROUNDS + case.model.size))
-            for _ in range(options.repeats)
-        ]
-    samples, launches, calls = (
-        [(many[part] - few[part]) / case.model.size for few, many in pairs]
-        for part in range(3)
-    )
-    value = statistics.median(samples)
-    once = statistics.median(few[0] for few, _ in pairs) - _FEW_ROUNDS * value
+        for _ in range(1 + options.repeats):
+            with contextlib.suppress(_Abandoned):
+                create(OURS, case.model, split.classes, options).fit(split.X, split.y)
+    first = statistics.median(seconds for seconds, _ in loops[2::2])
+    samples, counts = [seconds / size for seconds, _ in loops[3::2]], loops[-1][1]
     note = (
-        f"a round is {launches[0]:.3g} kernels in {calls[0]:.3g} calls, after "
-        f"{max(0, 1e3 * once):.1f} ms once; kernels skipped, and no real driver's time"
+        f"a round is {len(counts.launches) / size:.3g} kernels in "
+        f"{len(counts.host_calls) / size:.3g} calls; the first {_FIRST_ROUNDS} take "
+        f"{1e3 * first:.1f} ms; kernels skipped, and no real driver's time"
     )
-    return {"value": value, "samples": samples, "note": note}
+    return {"value": statistics.median(samples), "samples": samples, "note": note}
 
 
 def round_time(case: Case, names: list[str], options: Options) -> Entries:

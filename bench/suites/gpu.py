@@ -147,7 +147,7 @@ EMULATED = [
         "round-depth8",
         host_costs.round_time,
         OnGpu(100_000, test_rows=1),
-        booster(500, depth=8),
+        booster(64, depth=8),  # Too few for their trees to be fetched on the way.
         goal=Goal(at_most=60e-6),
     ),
     *(
