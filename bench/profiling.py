@@ -78,6 +78,7 @@ def _targets(
     yield runtime, "launch", lambda _, kernel, *rest: (KERNEL, kernel.__name__)
     yield runtime, "asarray", lambda _, *rest: conversion(*rest)
     yield cupy, "asarray", conversion
+    yield cupy._core.fusion.Fusion, "__call__", lambda self, *_: (OPERATION, self.name)
     yield cupy.ndarray, "set", named(TRANSFER, "upload")
     for name in _READS.split():
         yield cupy.ndarray, name, named(TRANSFER, "download")
