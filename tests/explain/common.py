@@ -7,7 +7,10 @@ import pytest
 from gpuforest.arrays import to_host
 from gpuforest.formulas.routing import COLUMN_SHIFT, goes_right
 
-other_kernel_sets = pytest.mark.parametrize("place", ["array_api", "threads", "cuda"])
+_STANDIN = pytest.param("cuda", id="standin", marks=pytest.mark.standin)
+other_kernel_sets = pytest.mark.parametrize(
+    "place", ["array_api", "threads", "cuda", _STANDIN]
+)
 
 
 def settings_for(place, request):
