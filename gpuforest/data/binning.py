@@ -1,5 +1,6 @@
 """From a table of numbers to one byte per cell."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.arrays import Array, to_host
+from gpuforest.data.libraries import is_host
 from gpuforest.data.survey import survey
-from gpuforest.data.table import Table
+from gpuforest.data.table import FloatTable, Table
 from gpuforest.formulas.layout import BINS
 from gpuforest.formulas.primitives import Value
 from gpuforest.formulas.routing import MAX_COLUMNS
@@ -97,6 +99,26 @@ def _transpose_row(row: Value, bins: Value, by_column: Value) -> None:
         by_column[column, row] = bins[row, column]
 
 
+def _kept(kernels: Kernels, table: Table) -> Table:
+    """Upload host data once, where it fits, for the two passes that read it."""
+    shape = (table.n_rows, table.n_features)
+    if not (kernels.keeps_tables and is_host(table.origin)):
+        return table
+    whole = None
+    for start, block in table.blocks(kernels.block_cells):
+        if (
+            whole is None
+            and math.prod(shape) * block.itemsize > kernels.spare_bytes() // 2
+        ):
+            return table
+        block = kernels.asarray(block)
+        if block.shape == shape:
+            return FloatTable(block)
+        whole = kernels.empty(shape, block.dtype) if whole is None else whole
+        whole[start : start + block.shape[0], :] = block
+    return FloatTable(whole)
+
+
 def bin_table(
     kernels: Kernels,
     table: Table,
@@ -122,6 +144,23 @@ def bin_table(
         f"Binning {rows:,} rows of {table.n_features:,} features",
     )
 
+    layout = (level_counts, spans, sources, weights, max_bins)
+    return kernels.retrying(
+        lambda: _bin(kernels, _kept(kernels, table), extra, *layout)
+    )
+
+
+def _bin(
+    kernels: Kernels,
+    table: Table,
+    extra: Sequence[Table],
+    level_counts: Array,
+    spans: Array,
+    sources: Array,
+    weights: Array | None,
+    max_bins: int,
+) -> Binned:
+    rows = table.n_rows + sum(other.n_rows for other in extra)
     edges = np.empty((len(sources), BINS))
     centres = np.tile(np.arange(float(BINS)), (len(sources), 1))
     is_category = level_counts[sources] > 0

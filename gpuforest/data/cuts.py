@@ -11,11 +11,21 @@ import math
 import sys
 from typing import NamedTuple
 
-from gpuforest.arrays import Array
-from gpuforest.formulas.elementary import TINY, clip, count_below, maximum, minimum
+import numpy as np
+
+from gpuforest.arrays import Array, as_float64, to_host
+from gpuforest.formulas.elementary import (
+    HUGE,
+    TINY,
+    clip,
+    count_below,
+    maximum,
+    minimum,
+)
 from gpuforest.formulas.layout import BINS
 from gpuforest.formulas.primitives import (
     Value,
+    add_at,
     anywhere,
     integer,
     nearest,
@@ -28,6 +38,7 @@ from gpuforest.kernels.base import Kernels
 LARGEST = sys.float_info.max
 _RESOLUTION = 2.0**40  # Scores are whole numbers, so that their sums are exact.
 _CAPPING_ROUNDS = 8
+_CHUNKS = 64
 
 # Columns of `Cuts.extents`.
 LEAST, GREATEST, HALF_RANGE, PRESENT = range(4)
@@ -43,7 +54,7 @@ class Cuts(NamedTuple):
 def _mass_before(masses: Value, column: Value, position: Value) -> Value:
     if masses.shape[1] == 0:
         return real(position)
-    return masses[column, position]
+    return where(position > 0, masses[column, maximum(position - 1, 0)], 0.0)
 
 
 def _measure_column(
@@ -129,23 +140,54 @@ def _place_cut(
     centres[column, (cut + 1) & (BINS - 1)] = where(centre == centre, centre, 0.0)
 
 
+def _tally_chunk(
+    column: Value, chunk: Value, caps: Value, scores: Value, tallies: Value
+) -> None:
+    """Cap a chunk's scores. Tally their total, those capped, and those above zero."""
+    length, cap = scores.shape[1], caps[column]
+    span = (length + _CHUNKS - 1) // _CHUNKS
+    total = 0.0 * cap
+    capped = total
+    positive = total
+    for offset in range(span):
+        is_inside = chunk * span + offset < length
+        if anywhere(is_inside):
+            position = minimum(chunk * span + offset, length - 1)
+            score = scores[column, position]
+            kept = minimum(score, cap)
+            total = total + where(is_inside, kept, 0.0)
+            capped = capped + real(is_inside & (score > cap))
+            positive = positive + real(is_inside & (score > 0.0))
+            if anywhere(score > cap):
+                scores[column, position] = kept
+    add_at(tallies, (column, 0), total)
+    add_at(tallies, (column, 1), capped)
+    add_at(tallies, (column, 2), positive)
+
+
+def _tally(kernels: Kernels, scores: Array, caps: Array | None = None) -> Array:
+    """Give `_tally_chunk`'s three lines of sums, on the host."""
+    columns = scores.shape[0]
+    caps = kernels.asarray(np.full(columns, HUGE) if caps is None else caps)
+    tallies = kernels.zeros((columns, 3))
+    kernels.each(_tally_chunk, (columns, _CHUNKS), caps, scores, tallies)
+    return to_host(tallies).T
+
+
 def _cap(kernels: Kernels, scores: Array, cuts: int) -> tuple[Array, Array]:
-    """Find each column's spacing: the cap at which `cuts` spacings fit the total."""
-    xp = kernels.xp
-    is_exact = xp.count_nonzero(scores, axis=1) <= cuts
-    steps = xp.where(is_exact, 1.0, xp.floor(xp.sum(scores, axis=1) / cuts))
-    is_settled = is_exact
-    for _ in range(_CAPPING_ROUNDS):
-        if xp.all(is_settled):
+    """Cap each column's scores so that `cuts` caps fit their total; give the caps."""
+    total, _, boundaries = _tally(kernels, scores)
+    is_exact = boundaries <= cuts
+    steps, is_settled = np.where(is_exact, 1.0, np.floor(total / cuts)), is_exact
+    for turn in range(_CAPPING_ROUNDS + 1):
+        total, capped, _ = _tally(kernels, scores, steps)
+        if is_settled.all() or turn == _CAPPING_ROUNDS:
             break
-        capped = xp.astype(
-            xp.count_nonzero(scores > steps[:, None], axis=1), xp.float64
-        )
-        rest = xp.sum(xp.minimum(scores, steps[:, None]), axis=1) - capped * steps
-        lower = xp.maximum(xp.floor(rest / xp.maximum(cuts - capped, 1.0)), 1.0)
+        lower = np.floor((total - capped * steps) / np.maximum(cuts - capped, 1.0))
+        lower = np.clip(lower, 1.0, steps)
         was_settled, is_settled = is_settled, is_settled | (lower > 0.98 * steps)
-        steps = xp.where(was_settled, steps, lower)
-    return steps, is_exact
+        steps = np.where(was_settled, steps, lower)
+    return kernels.asarray(steps), kernels.asarray(is_exact)
 
 
 def find_cuts(
@@ -160,18 +202,18 @@ def find_cuts(
         order = xp.argsort(sample, axis=1, stable=False)
         values = xp.take_along_axis(sample, order, axis=1)
         masses = xp.reshape(xp.take(weights, xp.reshape(order, (-1,))), shape)
-        masses = xp.cumulative_sum(masses, axis=1, include_initial=True)
-    values = kernels.asarray(xp.astype(values, xp.float64, copy=False))
+        masses = kernels.running_totals(masses)
+    values = kernels.asarray(as_float64(values))
     masses = kernels.asarray(masses)
 
     extents = kernels.empty((shape[0], 4))
     kernels.each(_measure_column, shape[0], math.inf, values, extents)
     by_mass, scores = kernels.empty(shape), kernels.empty(shape)
     kernels.each(_score_boundary, shape, values, masses, extents, by_mass, scores)
-    ratios = xp.sum(scores, axis=1) / xp.maximum(xp.sum(by_mass, axis=1), 1.0)
-    kernels.each(_blend_scores, shape, ratios, by_mass, scores)
+    ratios = _tally(kernels, scores)[0] / np.maximum(_tally(kernels, by_mass)[0], 1.0)
+    kernels.each(_blend_scores, shape, kernels.asarray(ratios), by_mass, scores)
     steps, is_exact = _cap(kernels, scores, max_bins - 1)
-    running = xp.cumulative_sum(xp.minimum(scores, steps[:, None]), axis=1)
+    running = kernels.running_totals(scores)
 
     edges, centres = kernels.empty((shape[0], BINS)), kernels.empty((shape[0], BINS))
     arrays = (values, kernels.asarray(running), steps, extents, edges, centres)

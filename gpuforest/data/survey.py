@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuforest.arrays import Array, to_host
+from gpuforest.arrays import Array, as_float64, to_host
 from gpuforest.data.cuts import GREATEST, HALF_RANGE, LEAST, Cuts, find_cuts
 from gpuforest.data.table import Table, take_rows
 from gpuforest.formulas import random
@@ -22,14 +22,13 @@ def _sample_rows(
 ) -> tuple[Array, bool]:
     """Pick a row from each of many equal runs. Also tell whether that is all rows."""
     xp = kernels.xp
-    active = None if weights is None else xp.nonzero(weights > 0.0)[0]
-    count = table.n_rows if active is None else active.shape[0]
+    count = table.n_rows if weights is None else int(xp.count_nonzero(weights))
     size = max(_SAMPLE_CELLS // table.n_features, _LEAST_SAMPLE_ROWS)
     size = min(count, size, SAMPLE_ROWS)
     bounds = np.arange(size + 1) * count // size
     picks = bounds[:-1] + random.derive(0, np.arange(size)) % np.diff(bounds)
-    if active is not None:
-        picks = to_host(xp.take(active, kernels.asarray(picks)))
+    if weights is not None and count < table.n_rows:
+        picks = to_host(xp.take(xp.nonzero(weights)[0], kernels.asarray(picks)))
     return picks, size == count
 
 
@@ -46,7 +45,9 @@ def _cut_columns(
         part = own_kernels.asarray(sample[start : min(start + width, columns), :])
         return find_cuts(own_kernels, part, weights, max_bins)
 
-    parts = kernels.map(cut, range(0, columns, width))
+    parts = list(kernels.map(cut, range(0, columns, width)))
+    if len(parts) == 1:
+        return parts[0]
     return Cuts(*(kernels.xp.concat(field) for field in zip(*parts, strict=True)))
 
 
@@ -117,7 +118,7 @@ def survey(
         if xp.all(masses == masses[0]):
             masses = None  # Sorting is several times faster without them.
         else:
-            scale = scale_for(xp.sum(masses, keepdims=True))
+            scale = scale_for(kernels.measure(masses[None, :, None])[0, :1])
             masses = whole_weight(masses, scale * 0.5)
     cuts = _cut_columns(kernels, sample, masses, max_bins)
     if is_complete:
@@ -134,10 +135,8 @@ def survey(
         distinct = np.unique(group)
         picks = np.linspace(0, len(distinct) - 1, min(len(distinct), len(stray_row)))
         stray_row[: len(picks)] = distinct[picks.round().astype(int)]
-    sample = kernels.asarray(take_rows(sample, mended))
-    sample = xp.concat(
-        [sample, xp.astype(kernels.asarray(strays), sample.dtype)], axis=1
-    )
+    sample = as_float64(kernels.asarray(take_rows(sample, mended)))
+    sample = xp.concat([sample, kernels.asarray(strays)], axis=1)
     if masses is not None:
         masses = xp.concat([masses, kernels.zeros(strays.shape[1]) + xp.min(masses)])
     again = _cut_columns(kernels, sample, masses, max_bins)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gpuforest.arrays import Array, to_host
+from gpuforest.arrays import Array
 from gpuforest.data.table import Table
 from gpuforest.ensembles.bagging import Progress, votes
 from gpuforest.ensembles.sampling import Bags
@@ -17,9 +17,10 @@ from gpuforest.formulas.elementary import HUGE, exp, log
 from gpuforest.formulas.primitives import Value, where
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.cart import Cart
-from gpuforest.tree.draft import Draft, assemble
+from gpuforest.tree.draft import Archive, Draft
 from gpuforest.tree.grower import Grower
 from gpuforest.tree.model import Model
+from gpuforest.tree.rescaling import count_passes
 from gpuforest.tree.sums import exact_sum
 
 RegressionLoss = Literal["linear", "square", "exponential"]
@@ -95,8 +96,14 @@ def adaboost(
     classes = plan.class_counts[0] if plan.class_counts else 2
     logs = kernels.zeros(rows) if weights is None else _logarithms(kernels, weights)
     draws = rows if weights is None else int(kernels.xp.count_nonzero(weights))
-    grower = Grower(kernels, cart.data, plan, 1, 0, cart.labels)
-    drafts: list[Draft] = []
+    # A regression's own weights only steer its draws.
+    given = (tree_weights, weights if plan.class_counts else None)
+    rescalings = sum(count_passes(kernels, own) for own in given)
+    plan.prices_levels = True
+    grower = kernels.retrying(
+        lambda: Grower(kernels, cart.data, plan, 1, 0, cart.labels, rescalings)
+    )
+    archive = Archive(kernels, plan.channels, plan.search.has_categories)
     strengths: list[float] = []
     errors: list[float] = []
     for number in range(rounds):
@@ -118,7 +125,7 @@ def adaboost(
         error = math.exp(log_error)
         is_perfect = log_error == -math.inf
         is_chance = error >= (1.0 - 1.0 / max(classes, 2)) - _CHANCE_MARGIN
-        if is_chance and drafts:
+        if is_chance and strengths:
             break
         if is_chance and plan.class_counts:
             raise ValueError(
@@ -131,7 +138,8 @@ def adaboost(
         else:
             odds = math.log1p(-error) - log_error + math.log(classes - 1)
             strength = learning_rate * odds
-        drafts.append(draft)
+        archive.make_room(draft.links.shape[0], 1)
+        archive.add(draft)
         strengths.append(strength)
         errors.append(error)
         if progress is not None:
@@ -139,8 +147,7 @@ def adaboost(
         if is_perfect or is_chance:
             break
         logs = logs + strength * losses
-    trees = assemble(kernels, drafts).moved(to_host)
-    model = Model(cart.data.binning, trees, np.zeros(plan.channels))
+    model = Model(cart.data.binning, archive.trees(), np.zeros(plan.channels))
     return AdaBoosted(model, np.array(strengths), np.array(errors))
 
 

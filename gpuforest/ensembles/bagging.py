@@ -4,15 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuforest.arrays import Array, to_host
+from gpuforest.arrays import Array
 from gpuforest.ensembles.sampling import Bags
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.cart import Cart
 from gpuforest.tree.draft import assemble
 from gpuforest.tree.grower import Grower
 from gpuforest.tree.model import Model
+from gpuforest.tree.rescaling import count_passes
 from gpuforest.tree.sums import group_sums
-from gpuforest.tree.trees import Trees, join
+from gpuforest.tree.trees import Collector, Trees
 
 Progress = Callable[[int], object]  # Told how many more trees are done.
 
@@ -21,9 +22,9 @@ def batches(kernels: Kernels, trees: range, rows: int, tree_bytes: int) -> list[
     """Part trees into equal batches that suit the device and fit its free memory."""
     kernels.require(tree_bytes // 4, f"A tree of {rows:,} rows")
     size = min(kernels.batch_rows // rows, -(-len(trees) // kernels.threads))
-    if size * tree_bytes > 1 << 20:
+    if size * tree_bytes > 1 << 16:
         size = min(
-            size, kernels.free_bytes() * 3 // 4 // (tree_bytes * kernels.threads)
+            size, kernels.spare_bytes() * 3 // 4 // (tree_bytes * kernels.threads)
         )
     count = -(-len(trees) // max(size, 1))
     count = min(len(trees), -(-count // kernels.threads) * kernels.threads)
@@ -60,6 +61,8 @@ def grow_forest(
     """Grow the trees with these numbers. `weights` multiply the bags' counts."""
     rows = cart.data.n_rows
     bags = None if bags is None else bags.on(kernels)
+    rescalings = count_passes(kernels, weights)
+    collector = Collector(len(trees), cart.plan.channels)
 
     def grow(own: Kernels, batch: range) -> Trees:
         counts = None if bags is None else bags.counts(own, batch.start, len(batch))
@@ -68,18 +71,24 @@ def grow_forest(
             tree_weights = _balance_classes(own, cart, counts)
             if weights is not None:
                 tree_weights *= weights
-        grower = Grower(own, cart.data, cart.plan, len(batch), batch.start, cart.labels)
+        grower = Grower(
+            own, cart.data, cart.plan, len(batch), batch.start, cart.labels, rescalings
+        )
         draft = cart.grow(grower, tree_weights, counts)
         del grower  # Its arrays make room for the finished trees.
-        return assemble(own, [draft]).moved(to_host)
+        return assemble(own, draft)
 
-    parts = []
-    jobs = batches(kernels, trees, rows, cart.plan.bytes_per_tree(rows))
-    for part in kernels.map(grow, jobs):
-        parts.append(part)
-        if progress is not None:
-            progress(part.n_trees)
-    return Model(cart.data.binning, join(parts), np.zeros(cart.plan.channels))
+    def grow_the_rest() -> None:
+        rest = trees[collector.n_trees :]
+        jobs = batches(kernels, rest, rows, cart.plan.bytes_per_tree(rows))
+        for part in kernels.map(grow, jobs):
+            collector.add(part, kernels.download)
+            if progress is not None:
+                progress(part.n_trees)
+            del part  # The next batch needs its room.
+
+    kernels.retrying(grow_the_rest)
+    return Model(cart.data.binning, collector.trees(), np.zeros(cart.plan.channels))
 
 
 def votes(

@@ -5,7 +5,9 @@ of the residuals, whose leaves are then refitted. All rows stay in one array: th
 out for validation, or left out of a round's subsample, just have no weight in the tree.
 """
 
-from collections.abc import Iterator
+import functools
+import weakref
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,28 +19,20 @@ from gpuforest.ensembles.losses import Loss, Rows
 from gpuforest.ensembles.sampling import row_key
 from gpuforest.formulas.elementary import TINY, clip
 from gpuforest.formulas.layout import CHILD
-from gpuforest.formulas.primitives import Value, where
+from gpuforest.formulas.primitives import Value, real, where
 from gpuforest.formulas.random import bits_for, shuffled
-from gpuforest.kernels.base import Kernels
-from gpuforest.tree.draft import Draft, assemble
+from gpuforest.kernels.base import Kernels, Work
+from gpuforest.kernels.measuring import PARTS
+from gpuforest.tree.draft import Archive, Draft
 from gpuforest.tree.finishing import enforce_monotonic, measure_impurity, prune
 from gpuforest.tree.grower import Grower
 from gpuforest.tree.plan import Plan
-from gpuforest.tree.trees import Trees, join
+from gpuforest.tree.rescaling import count_passes
+from gpuforest.tree.trees import Trees
 
-_DRAFT_NODES = 1 << 20  # Drafts are assembled, and freed, whenever they hold this many.
 # Where a class is rare the curvature nearly vanishes, and Newton's step would overshoot
 # on a logarithmic scale by so much that later rounds diverge.
 _LONGEST_STEP = 4.0
-_NO_TREES = Trees(
-    np.zeros(1, np.int64),
-    np.empty((0, 2), np.int32),
-    np.empty((0, 32), np.uint8),
-    np.empty(0, np.int32),
-    np.empty(0),
-    np.empty(0),
-    np.empty((0, 1)),
-)
 
 
 class Losses(NamedTuple):
@@ -65,6 +59,39 @@ def _draw_subsample(
 
 def _limit_step(node: Value, values: Value) -> None:
     values[node, 0] = clip(values[node, 0], -_LONGEST_STEP, _LONGEST_STEP)
+
+
+def _weigh_row(
+    row: Value,
+    values: Value,
+    weights: Value,
+    in_bag: Value,
+    validation: Value,
+    products: Value,
+) -> None:
+    """Weigh a row's loss for each line of `Losses` that there is, in that order."""
+    weight = 1.0 + 0.0 * real(row)
+    if in_bag.shape[0] > 0:
+        weight = in_bag[row]
+    for line in range(products.shape[0]):
+        if line == 1:
+            weight = 0.0 * weight
+            if validation.shape[0] > 0:
+                weight = validation[row]
+        if line == 2:
+            weight = weights[row] - in_bag[row]
+        # A row of no weight counts for nothing, even if its loss is infinite.
+        products[line, row, 0] = where(weight > 0.0, weight * values[row], 0.0)
+        if products.shape[2] > 1:
+            products[line, row, 1] = weight
+
+
+def _note_losses(
+    line: Value, trees: Value, first_tree: Value, measures: Value, history: Value
+) -> None:
+    slot = first_tree[0] // trees % history.shape[0]
+    for part in range(PARTS):
+        history[slot, line, part] = measures[line, part]
 
 
 class Booster:
@@ -97,9 +124,14 @@ class Booster:
             rows * (24 * loss.outputs + 16),
             f"Boosting {loss.outputs:,} trees a round on {rows:,} rows",
         )
-        self._grower = Grower(
-            kernels, data, plan, loss.outputs, first_round * loss.outputs
+        plan.prices_levels = True
+        numbers = (loss.outputs, first_round * loss.outputs)
+        rescalings = count_passes(kernels, weights)
+        self._grower = kernels.retrying(
+            lambda: Grower(kernels, data, plan, *numbers, None, rescalings)
         )
+        self._archive = Archive(kernels, 1, plan.search.has_categories)
+        self._round = first_round
         self._is_refitted = loss.line_search is not None or (
             loss.has_curvature and not plan.rules.newton
         )
@@ -115,8 +147,17 @@ class Booster:
         self._rows = Rows(targets, raw, in_bag, kernels.zeros(1) + loss.shape)
         self._prepare_round()
 
-        self._drafts: list[Draft] = []
-        self._finished: list[Trees] = []
+        self._history = kernels.zeros((kernels.rounds_per_read, 3, PARTS))
+        self._weight_totals: Array = None
+        # As much of a round as calls nothing but the kernels is replayed.
+        self._replay: Work | None = None
+        self._replays_slopes = loss.is_replayable and loss.line_search != "huber"
+        self._replays_rounds = (
+            self._replays_slopes
+            and self._grower.is_replayable
+            and not self._is_refitted
+            and plan.rules.newton
+        )
 
     def _prepare_round(self) -> None:
         """Draw the next round's subsample, and set Huber's threshold from it."""
@@ -130,11 +171,32 @@ class Booster:
         if self._loss.line_search == "huber":
             rows.shape[...] = huber_threshold(kernels, rows, self._loss.quantile)
 
-    def _run_round(self) -> Array | None:
+    def _fill_slopes(self) -> None:
+        self._prepare_round()
+        self._loss.fill_slopes(self._kernels, self._rows, self._grower.space.statistics)
+
+    def _replayable(self, method: Callable[["Booster"], None]) -> Work:
+        # A cycle would keep the arrays until a garbage collection.
+        return self._kernels.replayable(functools.partial(method, weakref.proxy(self)))
+
+    def _run_round(self) -> None:
+        grower = self._grower
+        if self._replays_rounds:
+            self._archive.make_room(grower.space.nodes.shape[0], grower.trees)
+            self._replay = self._replay or self._replayable(Booster._whole_round)
+            self._replay()
+        else:
+            self._whole_round()
+        self._round += 1
+
+    def _whole_round(self) -> None:
         kernels, grower, rows = self._kernels, self._grower, self._rows
         statistics, is_newton = grower.space.statistics, self._plan.rules.newton
-        self._prepare_round()
-        self._loss.fill_slopes(kernels, rows, statistics)
+        if self._replays_rounds or not self._replays_slopes:
+            self._fill_slopes()
+        else:
+            self._replay = self._replay or self._replayable(Booster._fill_slopes)
+            self._replay()
         curvatures = None
         if self._loss.has_curvature and not (is_newton or self._loss.line_search):
             curvatures = kernels.xp.asarray(statistics[:, :, 0], copy=True)
@@ -151,17 +213,23 @@ class Booster:
                 self._refit(draft, leaves, curvatures)
         if self._loss.link != "identity":
             kernels.each(_limit_step, draft.values.shape[0], draft.values)
+        if not self._replays_rounds:
+            self._archive.make_room(grower.n_nodes, grower.trees)
+        self._archive.add(draft)
         kernels.add_leaf_values(bins, paths, draft.values, rows.raw, by_column)
-        self._drafts.append(draft)
-        return self._measure() if self._tracks_losses else None
+        if self._tracks_losses:
+            self._measure()
 
     def _refit(self, draft: Draft, leaves: Array, curvatures: Array | None) -> None:
         kernels, rows = self._kernels, self._rows
         if curvatures is not None:
-            steps = newton_steps(kernels, draft, leaves, curvatures)
+            steps = newton_steps(self._grower, draft, leaves, curvatures)
         else:
             residuals = rows.targets - rows.raw[:, 0]
-            whole = self._grower.space.statistics[0, :, 0]
+            whole = self._grower.statistics_in(leaves)[0, :, 0]
+            if self._grower.rescales:  # All leaves' weights together must fit int64.
+                excess = max(draft.links.shape[0].bit_length() - 10, 0)
+                whole = kernels.xp.ceil(whole * 0.5**excess)
             arrays = (leaves, residuals, whole, rows.shape)
             steps = self._rate * robust_steps(kernels, self._loss, draft, *arrays)
         is_leaf = draft.links[:, CHILD] == 0
@@ -169,27 +237,38 @@ class Booster:
         if self._plan.search.constrained:
             enforce_monotonic(self._grower, draft)
 
-    def _measure(self) -> Array:
-        """Give the three losses' weighted sums, each followed by its weight."""
-        kernels, xp, in_bag = self._kernels, self._kernels.xp, self._rows.weights
-        values = self._loss.values(kernels, self._rows)
-        parts = kernels.zeros((3, 2))
-        left_out = None if self._active is None else self._weights - in_bag
-        for index, weights in enumerate((in_bag, self._validation_weights, left_out)):
-            if weights is not None:
-                parts[index, :] = kernels.weighted_sum(values, weights)
-        return xp.reshape(parts, (1, 3, 2))
+    def _measure(self, with_weights: bool = False) -> None:
+        """Note the losses' weighted sums in the history, and weights that vary."""
+        kernels, rows, none = self._kernels, self._rows, self._kernels.empty(0)
+        is_drawn = self._active is not None
+        lines = 3 if is_drawn else 1 + (self._validation_weights is not None)
+        shape = (lines, self._data.n_rows, 1 + (is_drawn or with_weights))
+        products, values = kernels.empty(shape), self._loss.values(kernels, rows)
+        weights = (
+            none if own is None else own
+            for own in (self._weights, rows.weights, self._validation_weights)
+        )
+        kernels.each(_weigh_row, shape[1], values, *weights, products)
+        source = (self._grower.trees, self._grower.first_tree)
+        measures = kernels.measure(products, is_signed=True)
+        kernels.each(_note_losses, lines, *source, measures, self._history)
 
-    def _read(self, measures: list[Array]) -> list[Losses]:
-        parts = to_host(self._kernels.xp.concat(measures))
-        means = parts[:, :, 0] / np.maximum(parts[:, :, 1], TINY)
-        return [
-            Losses(*row) for row in np.where(parts[:, :, 1] > 0, means, np.nan).tolist()
-        ]
+    def _read(self, rounds: int) -> list[Losses]:
+        """Give the losses after each of the last few rounds."""
+        numbers = np.arange(self._round - rounds, self._round) + 1
+        history = to_host(self._history)[numbers % self._history.shape[0]]
+        totals, weights = history[:, :, 0], history[:, :, 1]
+        if self._weight_totals is None:
+            self._weight_totals = weights[-1]
+        if self._active is None:
+            weights = self._weight_totals
+        means = np.where(weights > 0.0, totals / np.maximum(weights, TINY), np.nan)
+        return [Losses(*row) for row in means.tolist()]
 
     def losses(self) -> Losses:
         """Give the losses now. Before any round, the subsample is the first round's."""
-        return self._read([self._measure()])[0]
+        self._measure(with_weights=True)
+        return self._read(1)[0]
 
     def rounds(self, count: int, run_ahead: bool = True) -> Iterator[Losses]:
         """Boost, and yield once for each round; stop by leaving the loop.
@@ -197,24 +276,17 @@ class Booster:
         With `run_ahead`, a device may be some rounds further on, and `raw` with it.
         """
         bunch = self._kernels.rounds_per_read if run_ahead else 1
+        if self._tracks_losses and self._weight_totals is None:
+            self.losses()
         for start in range(0, count, bunch):
-            results = [self._run_round() for _ in range(min(bunch, count - start))]
-            if len(self._drafts) * self._grower.n_nodes > _DRAFT_NODES:
-                self._finish_drafts()
+            size = min(bunch, count - start)
+            for _ in range(size):
+                self._run_round()
             if self._tracks_losses:
-                yield from self._read(results)
+                yield from self._read(size)
             else:
-                yield from [Losses(np.nan, np.nan, np.nan)] * len(results)
-
-    def _finish_drafts(self) -> None:
-        if self._drafts:
-            self._finished.append(assemble(self._kernels, self._drafts).moved(to_host))
-            self._drafts = []
+                yield from [Losses(np.nan, np.nan, np.nan)] * size
 
     def trees(self, rounds: int) -> Trees:
         """Give the trees of the first `rounds` rounds that this booster ran."""
-        self._finish_drafts()
-        if not self._finished:
-            return _NO_TREES
-        self._finished = [join(self._finished)]
-        return self._finished[0].section(0, rounds * self._loss.outputs)
+        return self._archive.trees().section(0, rounds * self._loss.outputs)

@@ -40,6 +40,8 @@ class CustomLoss(ABC):
 
 
 class AdaptedLoss(Loss):
+    is_replayable = False
+
     def __init__(self, custom: CustomLoss, classes: int) -> None:
         if custom.link not in (("identity",) if classes else ("identity", "log")):
             raise ValueError(

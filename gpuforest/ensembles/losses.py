@@ -43,6 +43,7 @@ class Loss(ABC):
     line_search: LineSearch | None = None
     quantile = 0.5  # Of a leaf's residuals; for Huber's loss, of all their sizes.
     has_curvature = True  # Otherwise it is one everywhere.
+    is_replayable = True  # Its slopes and values call nothing but the kernels.
 
     @abstractmethod
     def baseline(

@@ -9,15 +9,10 @@ from gpuforest.formulas.primitives import (
     where,
 )
 
-# The sum of magnitudes is the one sum that is rounded, and so depends on its order.
-# This factor moves the points where the scale changes away from round numbers: two
-# orders then disagree on a scale about once in 1e14 times.
-OFF_ROUND = 1.0137184629503217
-
 
 def scale_for(magnitudes: Value) -> Value:
     """Give the power of two that brings a sum of magnitudes just below 2 ** 52."""
-    bounded = clip(magnitudes * OFF_ROUND, 2.0**-900, 2.0**1000)
+    bounded = clip(magnitudes, 2.0**-900, 2.0**1000)
     return power_of_two(51.0 - binary_exponent(bounded))
 
 

@@ -16,7 +16,8 @@ DRAWS = 7  # Where the node's order of columns begins in `orders`.
 SLOT = 8  # The stored histogram, if the step has any.
 OPEN = 9  # 1 if a split is to be searched for.
 NEXT_BIN = 10  # Lowest occupied bin on the split's right.
-GROUPS = 11  # From here on, a bit for each interaction group that the path allows.
+UNIT = 11  # The row of `units`: its tree's, unless nodes have scales of their own.
+GROUPS = 12  # From here on, a bit for each interaction group that the path allows.
 GROUP_BITS = 31
 
 # A row of `scores` (float64).
@@ -37,14 +38,15 @@ SUPPORT = 1  # Rows that a category needs in a node to count alone; 0 if numeric
 DIRECTION = 2  # Monotonic constraint: -1, 0 or 1.
 COLUMN_GROUPS = 3  # From here on, a bit for each interaction group of the column.
 
-# A row of `units` (float64): one tree's fixed-point scales, and its limits in them.
+# A row of `units` (float64): fixed-point scales, and the limits in those scales.
 WEIGHT_SCALE = 0
 VALUE_SCALE = 1
 GAIN_UNIT = 2  # The real size of a gain of one.
 PENALTY = 3  # L2 regularisation.
 LEAST_WEIGHT = 4
 LEAST_GAIN = 5
-UNIT_FIELDS = 6
+NOISE_GAIN = 6  # What a fixed split gains from noise, where splits by category pay.
+UNIT_FIELDS = 7
 
 # Criteria. Gini is squared error on class indicators; entropy and Poisson deviance
 # share a formula.

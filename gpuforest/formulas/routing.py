@@ -2,7 +2,7 @@
 
 from gpuforest.formulas.elementary import HUGE, clip, maximum, minimum
 from gpuforest.formulas.layout import CHILD, MISSING_BIN, SPLIT
-from gpuforest.formulas.primitives import Value, anywhere, integer, where
+from gpuforest.formulas.primitives import Value, anywhere, integer, real, where
 
 BIN_MASK = 255
 MISSING_LEFT = 1 << 8
@@ -16,13 +16,35 @@ def pack_split(column: Value, last_bin: Value, missing_left: Value) -> Value:
     return (column << COLUMN_SHIFT) | where(missing_left, MISSING_LEFT, 0) | last_bin
 
 
+def _follows_majority(left_count: Value, count: Value) -> Value:
+    """Tell whether a bin that the node never saw goes left."""
+    return left_count > count - left_count
+
+
+def threshold_split(
+    column: Value,
+    last_bin: Value,
+    has_missing: Value,
+    missing_right: Value,
+    left_count: Value,
+    count: Value,
+) -> Value:
+    """Pack a split. `missing_right` is 0 or 1, and counts only if the node has any."""
+    is_left = where(
+        has_missing, missing_right == 0, _follows_majority(left_count, count)
+    )
+    return pack_split(column, last_bin, is_left)
+
+
 def pack_category_split(column: Value) -> Value:
     return (column << COLUMN_SHIFT) | CATEGORY_SPLIT
 
 
-def follows_majority(left_count: Value, count: Value) -> Value:
-    """Tell whether a bin that the node never saw goes left."""
-    return left_count > count - left_count
+def level_goes_left(
+    is_seen: Value, is_before_cut: Value, left_count: Value, count: Value
+) -> Value:
+    """Give a level's bit in a category set."""
+    return where(is_seen, is_before_cut, _follows_majority(left_count, count))
 
 
 def left_run(split: Value) -> tuple[Value, Value]:
@@ -68,8 +90,9 @@ def find_leaf(
     return node
 
 
-def find_bin(value: Value, edges: Value, column: Value) -> Value:
+def find_bin(cell: Value, edges: Value, column: Value) -> Value:
     """Give a value's bin: one more than the number of edges below it."""
+    value = real(cell)
     below = 0 * integer(column)
     for level in range(8):
         step = 128 >> level

@@ -2,8 +2,7 @@
 
 Sums are whole numbers below 2 ** 53, so float64 adds and subtracts them exactly. A
 split's gain is `split_gain` of its `gain_term`s, added over value channels in order.
-Among equal gains the first wins, by drawn column, then category ordering, then missing
-values left before right, then position.
+Among equal gains the first in `tie_order` wins.
 """
 
 from gpuforest.formulas.elementary import HUGE, clip, log, magnitude, maximum
@@ -15,8 +14,33 @@ from gpuforest.formulas.layout import (
     POISSON,
     SQUARED,
 )
-from gpuforest.formulas.primitives import Value, integer, where
-from gpuforest.formulas.random import CUT_STREAM, derive, uniform
+from gpuforest.formulas.primitives import Value, integer, real, square_root, where
+from gpuforest.formulas.random import CUT_STREAM, ORDER_STREAM, derive, uniform
+
+# Sorting K levels of pure noise gains about 0.64 (K - 1) times what a fixed split does.
+# The margin is in standard deviations of that, roughly.
+_NOISE_PER_LEVEL = 0.64
+_NOISE_MARGIN = 2.0
+
+
+def tie_order(draw: Value, turn: Value, position: Value) -> Value:
+    """Order a node's candidates, as a search that goes through them in turn would.
+
+    A turn is an ordering of categories, or for a numeric column 0 with missing values
+    left and 1 with them right. The position has 8 bits.
+    """
+    return (integer(draw) << 32) | (turn << 8) | position
+
+
+def is_better(
+    gain: Value, order: Value, other_gain: Value, other_order: Value
+) -> Value:
+    return (gain > other_gain) | ((gain == other_gain) & (order < other_order))
+
+
+def is_wanted(draw: Value, draws: Value, best_gain: Value) -> Value:
+    """Tell whether a draw is tried: past the usual ones, only while none can split."""
+    return (draw < draws) | (best_gain < 0.0)
 
 
 def node_value(value: Value, weight: Value, penalty: Value) -> Value:
@@ -168,6 +192,25 @@ def category_rank(
     distance = excess / (weight + smoothing * (node_weight / node_count))
     rank = integer(distance / (1.0 + magnitude(distance)) * 2.0**44)
     return where(count >= support, rank, 0) * 512 + code
+
+
+def orders_levels(place: Value, present: Value, orderings: Value, key: Value) -> Value:
+    """Tell whether the `place`-th of a node's value channels gives levels an order.
+
+    Each order is scored on every channel, so of many channels a node draws a few.
+    """
+    shift = where(orderings > 1, derive(key, ORDER_STREAM), 0)
+    return (place + shift) % maximum(present, 1) < orderings
+
+
+def level_price(levels: Value, noise_gain: Value) -> Value:
+    """Give the gain that sorting this many levels by their targets finds in noise."""
+    free = real(maximum(levels - 2, 0))
+    return (_NOISE_PER_LEVEL * free + _NOISE_MARGIN * square_root(free)) * noise_gain
+
+
+def priced_gain(gain: Value, price: Value) -> Value:
+    return where(gain >= price, gain - price, NO_GAIN)
 
 
 def random_category_rank(key: Value, column: Value, code: Value) -> Value:

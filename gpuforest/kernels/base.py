@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
-from gpuforest.arrays import Array, Namespace
-from gpuforest.kernels import routines
+from gpuforest.arrays import Array, Namespace, to_host
+from gpuforest.kernels import measuring, routines
 from gpuforest.kernels.best_first import rank_splits
 from gpuforest.kernels.workspace import Paths, Step, Workspace
 
@@ -14,6 +14,12 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Routine = Callable[..., None]
 Work = Callable[[], None]
+
+_RETRIES = 12
+
+
+class Refusal(MemoryError):
+    """Work that would not fit in the free memory, however it were batched."""
 
 
 class Kernels(ABC):
@@ -29,6 +35,10 @@ class Kernels(ABC):
     threads: int = 1  # Calls that `map` runs side by side.
     rounds_per_read: int = 1  # Boosting rounds between two looks at the scores.
     leaves_per_step: float = 0.5  # Share of the leaf limit that a step may split.
+    least_stored_share = 0.5  # Of the columns, drawn, for stored histograms to pay.
+
+    keeps_tables = False  # Whether host data that is read twice is best kept here.
+    _most_bytes = 1 << 62
 
     def activate(self) -> AbstractContextManager[Any]:
         """Enter this around any work on the set's arrays."""
@@ -41,6 +51,10 @@ class Kernels(ABC):
     @abstractmethod
     def asarray(self, array: Array) -> Array:
         """Give an array of any library as a C-contiguous one on this device."""
+
+    def download(self, array: Array, target: Array) -> None:
+        """Copy a C-contiguous array on this device into one like it on the host."""
+        target[...] = to_host(array)
 
     def empty(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
         return self.xp.empty(shape, dtype=dtype or self.xp.float64, device=self.device)
@@ -55,10 +69,30 @@ class Kernels(ABC):
     def free_bytes(self) -> int:
         """Give the memory that new arrays may take."""
 
+    def spare_bytes(self) -> int:
+        """Give the memory by which to size batches and buffers."""
+        return min(self.free_bytes(), self._most_bytes)
+
+    def retrying(self, work: Callable[[], Result]) -> Result:
+        """Do work that sizes itself by `spare_bytes`, with less each time that fails.
+
+        Other programs take memory too, and not every allocator tells what it has.
+        """
+        for _ in range(_RETRIES):
+            try:
+                return work()
+            except Refusal:
+                raise
+            except MemoryError:
+                pass  # Leaving this block frees the arrays that the traceback holds.
+            self._most_bytes = self.spare_bytes() // 4
+            self.block_cells = min(self.block_cells, max(self._most_bytes // 32, 1))
+        return work()
+
     def require(self, needed: int, purpose: str) -> None:
         """Refuse work that cannot fit, before it starts."""
         if needed > 1 << 16 and needed > (free := self.free_bytes()):
-            raise MemoryError(
+            raise Refusal(
                 f"{purpose} needs {needed:,} bytes on {self.name}, "
                 f"and {free:,} are free."
             )
@@ -95,23 +129,46 @@ class Kernels(ABC):
         """Speed up repeats of work that calls nothing but this set's methods.
 
         Its Python code may not run again, so it must neither read nor upload arrays.
+        Inside other such work, it just becomes a part of that.
         """
         return work
 
-    def histogram_slots(self, wanted: int, columns: int, bins: int) -> Array:
+    def histogram_slots(self, wanted: int, rows: int, columns: int, bins: int) -> Array:
         """Allocate up to `wanted` histograms of one value channel, as memory allows."""
         return self.empty((wanted, 0))
 
-    @abstractmethod
-    def magnitudes(self, statistics: Array) -> Array:
-        """Give each tree's sum of weights and sum of absolute values: (trees, 2)."""
+    def row_tags(self, trees: int, rows: int) -> Array:
+        """Allocate `Workspace.tags`, for rows of one label and a fixed weight."""
+        return self.empty((0, 0, 0), self.xp.uint32)
 
-    def weighted_sum(self, values: Array, weights: Array) -> Array:
-        """Give a rounded sum of products, and that of the weights: ones if empty."""
-        xp = self.xp
-        if weights.shape[0] == 0:
-            return xp.stack([xp.sum(values), self.zeros(()) + values.shape[0]])
-        return xp.stack([xp.sum(values * weights), xp.sum(weights)])
+    def running_totals(self, whole: Array) -> Array:
+        """Give cumulative sums of whole numbers along the last of one or two axes."""
+        return self.xp.cumulative_sum(whole, axis=-1)
+
+    def measure(self, values: Array, is_signed: bool = False) -> Array:
+        """Total each line of (lines, rows, fields) floats, or else their magnitudes.
+
+        The result is the same in any order, and as `measuring` describes.
+        """
+        lines, chunks = values.shape[0], measuring.count_chunks(values.shape[1])
+        parts, measures = measuring.PARTS, self.empty((lines, 2 * measuring.PARTS))
+        maxima = self.empty((lines, chunks, parts))
+        digits = self.empty((lines, chunks, parts * measuring.DIGITS), self.xp.int64)
+        self._measure_chunks(values, is_signed, maxima, digits)
+        self.each(measuring.add_chunks, (lines, parts), maxima, digits, measures)
+        return measures
+
+    @abstractmethod
+    def _measure_chunks(
+        self, values: Array, is_signed: bool, maxima: Array, digits: Array
+    ) -> None:
+        """Make the two passes, dividing each line's rows among chunks in any way."""
+
+    def add_by_leaf(
+        self, amounts: Array, scales: Array, leaves: Array, sums: Array
+    ) -> None:
+        """Round (trees, rows) amounts by each tree's scale, and add them to leaves."""
+        self.each(routines.add_to_leaf, amounts.shape, amounts, scales, leaves, sums)
 
     @abstractmethod
     def plant(self, space: Workspace) -> None:
@@ -125,10 +182,13 @@ class Kernels(ABC):
         """
 
     @abstractmethod
-    def partition(self, space: Workspace, parents: Array) -> None:
+    def partition(
+        self, space: Workspace, parents: Array, step: Step | None = None
+    ) -> None:
         """Copy the parents' rows to the other list, each left child's first.
 
-        A parent of -1 is none.
+        A parent of -1 is none, and one with no open child may be skipped. `step` is
+        that of the children, if they are to be searched.
         """
 
     def rank_splits(self, space: Workspace, ranking: Array) -> None:

@@ -11,13 +11,15 @@ import numpy as np
 from gpuforest.arrays import Array, namespace_of
 from gpuforest.kernels.array_api import PortableKernels
 from gpuforest.kernels.base import Kernels
-from gpuforest.kernels.host import count_threads
+from gpuforest.kernels.host import count_threads, no_fork
 
 if TYPE_CHECKING:
     from gpuforest.kernels.cuda.runtime import Runtime
 
 DEVICE_PATTERN = re.compile(r"auto|cpu|cuda(:\d+)?")
 KERNEL_SETS = ("native", "array_api")
+# A CPU fits fewer in less time than a GPU takes to start, and to launch its kernels.
+LEAST_GPU_CELLS = 1_000_000
 _INSTALL = (
     "Install CuPy with gpuforest's `cuda13` extra, or with `cuda12` for a driver that "
     "stops at CUDA 12 or a GPU before Turing: pip install '.[cuda13]' in a "
@@ -40,7 +42,7 @@ def open_gpu(index: int | None) -> "Runtime":
     """Open a GPU: the current one if `index` is None."""
     try:
         from gpuforest.kernels.cuda import runtime
-    except ImportError as error:
+    except (ImportError, OSError) as error:  # CuPy makes a cache folder as it loads.
         message = f"CUDA needs CuPy, which could not be imported ({error}). {_INSTALL}"
         raise CudaUnavailableError(message) from error
     try:
@@ -67,7 +69,8 @@ if hasattr(os, "register_at_fork"):  # A child cannot use its parent's CUDA cont
 
 @functools.cache
 def _cpu_kernels() -> type:
-    from gpuforest.kernels.cpu import CpuKernels  # Importing Numba takes a while.
+    with no_fork:  # Importing Numba takes a while.
+        from gpuforest.kernels.cpu import CpuKernels
 
     return CpuKernels
 
@@ -77,14 +80,16 @@ def choose_kernels(
 ) -> Kernels:
     """Choose for `data`, any array of the library and device that hold the input.
 
-    Under "auto", work follows the data, except that a fit takes host data to a usable
-    GPU. So a prediction from host data never touches CUDA.
+    Under "auto", work follows the data, except that a fit of many cells takes host
+    data to a usable GPU. So a prediction from host data never touches CUDA.
     """
     index = gpu_holding(data)
     if device.startswith("cuda:"):
         index = int(device.removeprefix("cuda:"))
     uses_gpu = device != "cpu" and (
-        device != "auto" or index is not None or (fit_cells > 0 and _has_gpu())
+        device != "auto"
+        or index is not None
+        or (fit_cells >= LEAST_GPU_CELLS and _has_gpu())
     )
     if uses_gpu:
         runtime = open_gpu(index)

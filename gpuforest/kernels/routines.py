@@ -1,6 +1,7 @@
 """Routines that the kernel sets share. See `Kernels.each`."""
 
-from gpuforest.formulas.primitives import Value
+from gpuforest.formulas.fixed_point import whole_value
+from gpuforest.formulas.primitives import Value, add_at
 from gpuforest.formulas.routing import find_bin, find_leaf
 
 
@@ -46,3 +47,14 @@ def add_leaf_values(
         for channel in range(width):
             totals[row, output + channel] += values[leaf, channel]
         output = output + width if output + width < totals.shape[1] else 0
+
+
+def add_to_leaf(
+    tree: Value, row: Value, amounts: Value, scales: Value, leaves: Value, sums: Value
+) -> None:
+    amount = whole_value(amounts[tree, row], scales[tree])
+    add_at(sums, tree + leaves[tree, row], amount)
+
+
+def fill(index: Value, value: Value, array: Value) -> None:
+    array[index] = value

@@ -19,7 +19,7 @@ class Search(NamedTuple):
     constrained: bool
     clipping_price: float
     has_categories: bool
-    orderings: int  # Leading value channels by which categories are sorted in turn.
+    orderings: int  # The most value channels by which a node sorts categories.
     smoothing: float
 
 
@@ -58,8 +58,9 @@ class Workspace:
     # A row of weight zero is not in the tree.
     statistics: Array
     rows: Array  # (2, trees, rows) int32: a node's rows lie in list `depth % 2`
-    units: Array  # (trees, 6) float64
-    nodes: Array  # (capacity, 11 + group words) int32
+    tags: Array  # What the kernel set keeps beside the rows, as it pleases.
+    units: Array  # (trees or capacity, 7) float64
+    nodes: Array  # (capacity, 12 + group words) int32
     scores: Array  # (capacity, 3) float64
     sums: Array  # (capacity, 2 + value channels) float64
     left_sums: Array  # The same, for the left side of the node's best split.

@@ -98,7 +98,7 @@ class Cart:
             prune(grower, draft)
         elif rules.criterion == "absolute_error":
             draft = AbsoluteSearch(grower, self._sorted).grow()
-            prune(grower, draft, rules.min_impurity_decrease)
+            prune(grower, draft)
         else:
             draft = self._grow_means(grower)
             prune(grower, draft)

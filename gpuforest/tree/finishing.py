@@ -14,8 +14,11 @@ from gpuforest.formulas.layout import (
     PLACE,
     SPLIT,
     TREE,
+    UNIT,
+    VALUE_SCALE,
     VALUES,
     WEIGHT,
+    WEIGHT_SCALE,
 )
 from gpuforest.formulas.primitives import Value, integer, real, where
 from gpuforest.formulas.routing import COLUMN_SHIFT, NO_SPLIT
@@ -50,17 +53,35 @@ def _add_up(index: Value, first: Value, links: Value, sums: Value) -> None:
 
 
 def node_sums(grower: Grower, draft: Draft, amounts: Array, leaves: Array) -> Array:
-    """Sum (trees, rows) amounts over the rows of every node."""
-    sums = leaf_sums(grower.kernels, amounts, leaves, draft.links[:, TREE])
+    """Sum (trees, rows) amounts, each a multiple of its row's weight, in every node."""
+    kernels, xp, units = grower.kernels, grower.kernels.xp, grower.space.units
+    if not grower.rescales:
+        sums = leaf_sums(kernels, amounts, leaves, draft.links)
+    else:  # In their own weights' scales, light leaves are as large as heavy ones.
+        scales = units[: draft.links.shape[0], WEIGHT_SCALE]
+        scales = scales / xp.take(scales, draft.links[:, TREE])
+        homes = xp.reshape(leaves + draft.roots[:, None], (-1,))
+        amounts = amounts * xp.reshape(xp.take(scales, homes), leaves.shape)
+        sums = leaf_sums(kernels, amounts, leaves, draft.links) / scales
     _upwards(grower, _add_up, draft.links, sums)
     return sums
 
 
 def _divergence_from(
-    node: Value, child: Value, criterion: Value, sums: Value, channel: Value
+    node: Value, child: Value, criterion: Value, units: Value, nodes: Value, sums: Value
 ) -> Value:
-    mean = node_value(sums[node, channel], sums[node, WEIGHT], 0.0)
-    return divergence(criterion, sums[child, channel], sums[child, WEIGHT], mean)
+    """Give the real loss that predicting a node's means adds in its child."""
+    own, other = nodes[child, UNIT], nodes[node, UNIT]
+    change = (units[own, VALUE_SCALE] / units[other, VALUE_SCALE]) / (
+        units[own, WEIGHT_SCALE] / units[other, WEIGHT_SCALE]
+    )
+    total = 0.0 * change
+    for channel in range(VALUES, sums.shape[1]):
+        mean = node_value(sums[node, channel], sums[node, WEIGHT], 0.0) * change
+        total = total + divergence(
+            criterion, sums[child, channel], sums[child, WEIGHT], mean
+        )
+    return total * units[own, GAIN_UNIT]
 
 
 def _row_divergence(
@@ -88,6 +109,7 @@ def _node_divergence(
     first: Value,
     criterion: Value,
     units: Value,
+    nodes: Value,
     sums: Value,
     links: Value,
     spread: Value,
@@ -97,24 +119,24 @@ def _node_divergence(
     node = first + index
     is_split, left, right = _children(node, links)
     total = spread[left] + spread[right]
-    for channel in range(VALUES, sums.shape[1]):
-        total = total + _divergence_from(node, left, criterion, sums, channel)
-        total = total + _divergence_from(node, right, criterion, sums, channel)
-    total = maximum(where(is_split, total, spread[node]), 0.0)
+    total = total + _divergence_from(node, left, criterion, units, nodes, sums)
+    total = total + _divergence_from(node, right, criterion, units, nodes, sums)
+    own = spread[node] * units[nodes[node, UNIT], GAIN_UNIT]
+    total = maximum(where(is_split, total, own), 0.0)
     spread[node] = total
     weight = maximum(measures[node, NODE_WEIGHT], TINY) * real(sums.shape[1] - VALUES)
-    measures[node, NODE_IMPURITY] = total * units[links[node, TREE], GAIN_UNIT] / weight
+    measures[node, NODE_IMPURITY] = total / weight
 
 
 def measure_impurity(grower: Grower, draft: Draft, leaves: Array) -> None:
     """Fill in a regression's impurity, which its sums alone do not give."""
     kernels, space = grower.kernels, grower.space
     criterion, amounts = space.search.criterion, kernels.empty(leaves.shape)
-    arrays = (space.statistics, leaves, space.sums, amounts)
+    arrays = (grower.statistics_in(leaves), leaves, space.sums, amounts)
     kernels.each(_row_divergence, leaves.shape, criterion, *arrays)
-    spread = leaf_sums(kernels, amounts, leaves, draft.links[:, TREE])
-    arrays = (space.units, space.sums, draft.links, spread)
-    _upwards(grower, _node_divergence, criterion, *arrays, draft.measures)
+    spread = leaf_sums(kernels, amounts, leaves, draft.links)
+    tables = (space.units, space.nodes, space.sums, draft.links, spread)
+    _upwards(grower, _node_divergence, criterion, *tables, draft.measures)
 
 
 def _average_up(
@@ -168,7 +190,6 @@ def _cheapest_up(
     index: Value,
     first: Value,
     alpha: Value,
-    least_decrease: Value,
     links: Value,
     measures: Value,
     costs: Value,
@@ -179,9 +200,7 @@ def _cheapest_up(
     risk = _risk(node, links, measures)
     costs[node] = risk + alpha
     below = costs[left] + costs[right]
-    decrease = risk - _risk(left, links, measures) - _risk(right, links, measures)
-    is_kept = is_split & ((below < risk + alpha) | (alpha == 0.0))
-    is_kept = is_kept & ((decrease >= least_decrease) | (least_decrease == 0.0))
+    is_kept = is_split & (below < risk + alpha)
     costs[node] = where(is_kept, below, risk + alpha)
     is_cut[node] = integer(is_kept) == 0
 
@@ -196,17 +215,17 @@ def _cut_down(index: Value, first: Value, is_cut: Value, links: Value) -> None:
     links[node, CHILD] = where(is_leaf, 0, left - node)
 
 
-def prune(grower: Grower, draft: Draft, least_decrease: float = 0.0) -> bool:
+def prune(grower: Grower, draft: Draft) -> bool:
     """Keep the smallest subtree of least impurity plus `ccp_alpha` for each leaf.
 
-    Also undo splits that remove less than `least_decrease`. Tells if it had to look.
+    Tells if it had to look.
     """
     alpha, kernels = float(grower.plan.rules.ccp_alpha), grower.kernels
-    if alpha == 0.0 and least_decrease == 0.0:
+    if alpha == 0.0:
         return False
     size = draft.links.shape[0]
     is_cut = kernels.empty(size, kernels.xp.bool)
     arrays = (draft.links, draft.measures, kernels.empty(size), is_cut)
-    _upwards(grower, _cheapest_up, alpha, float(least_decrease), *arrays)
+    _upwards(grower, _cheapest_up, alpha, *arrays)
     _downwards(grower, _cut_down, is_cut, draft.links)
     return True

@@ -34,8 +34,7 @@ from gpuforest.kernels.workspace import Step, Workspace
 from gpuforest.tree import nodes
 from gpuforest.tree.draft import Draft
 from gpuforest.tree.plan import Plan
-
-Refresh = Callable[[Step], None]
+from gpuforest.tree.rescaling import Rescaler
 
 _TABLE = ("nodes", "scores", "sums", "left_sums", "sets")
 _MOST_FIXED_SPLITS = 255  # With more, padding would outweigh the real parents.
@@ -58,17 +57,22 @@ class Grower:
         trees: int,
         first_tree: int,
         labels: Array | None = None,
+        rescalings: int = 0,
     ) -> None:
+        """`rescalings` is what `rescaling.count_passes` gives for the rows' weights."""
         xp, rows = kernels.xp, data.n_rows
         self.kernels, self.plan, self.trees = kernels, plan, trees
         self.steps: list[Step] = []
         # A criterion that sums cannot give has its own `Kernels.find_splits`.
-        self.own_search: Refresh | None = None
+        self.own_search: Callable[[Step], None] | None = None
         # On the device, so that a replayed step moves on to new random keys.
         self.first_tree = kernels.asarray(np.array([first_tree], np.int64))
         self.roots = kernels.arange(0, trees)
         self._limits = kernels.asarray(plan.limits)
         self._stages: dict[int, _Stage] = {}
+        self._rescalings, self.rescales = rescalings, rescalings > 0
+        self._rescaler: Rescaler | None = None
+        stores = plan.stores_histograms(kernels.least_stored_share) and not rescalings
 
         self._ranking = None
         splits, slots = rows // 4, plan.histograms_per_tree(rows)
@@ -80,19 +84,21 @@ class Grower:
             splits = most + (16 * self._width if self._has_fixed_shapes else most)
             slots = min(splits, max(2 * most, rows // 64)) + 1
         histograms = kernels.histogram_slots(
-            trees * slots if plan.stores_histograms else 0,
+            trees * slots if stores else 0,
+            rows,
             data.binning.n_columns,
             int(data.binning.bin_counts.max()),
         )
         if self._ranking is None:
             self._has_fixed_shapes = plan.is_shallow(rows) and (
-                histograms.shape[0] == trees * slots or not plan.stores_histograms
+                histograms.shape[0] == trees * slots or not stores
             )
             splits = 2 * slots - 1 if self._has_fixed_shapes else splits
         capacity = trees * (2 * splits + 1)
         group_words = plan.columns.shape[1] - layout.COLUMN_GROUPS
         channels = layout.VALUES + plan.channels
         set_rows = capacity if plan.search.has_categories else 0
+        has_plain_rows = len(plan.class_counts) == 1 and not rescalings
         self.space = Workspace(
             search=plan.search,
             bins=data.bins,
@@ -103,7 +109,10 @@ class Grower:
             labels=kernels.empty((0, 0), xp.int32) if labels is None else labels,
             statistics=kernels.empty((trees, rows, plan.statistics)),
             rows=kernels.empty((2, trees, rows), xp.int32),
-            units=kernels.empty((trees, layout.UNIT_FIELDS)),
+            tags=kernels.row_tags(trees * has_plain_rows, rows),
+            units=kernels.empty(
+                (capacity if rescalings else trees, layout.UNIT_FIELDS)
+            ),
             nodes=kernels.empty((capacity, layout.GROUPS + group_words), xp.int32),
             scores=kernels.empty((capacity, 3)),
             sums=kernels.empty((capacity, channels)),
@@ -116,13 +125,30 @@ class Grower:
     def n_nodes(self) -> int:
         return self.steps[-1].first + self.steps[-1].size
 
-    def grow(self, shrinkage: float = 1.0, refresh: Refresh | None = None) -> Draft:
-        """Grow a batch. `refresh` may rewrite each step's value statistics and sums."""
+    @property
+    def is_replayable(self) -> bool:
+        """Tell whether `grow` as a whole may be part of `Kernels.replayable` work."""
+        return self._replays_steps and self._ranking is None
+
+    @property
+    def _replays_steps(self) -> bool:
+        return self._has_fixed_shapes and not (self.own_search or self.rescales)
+
+    def statistics_in(self, leaves: Array) -> Array:
+        """Give the last batch's whole statistics, each row's in its leaf's units."""
+        if self._rescaler is not None:
+            self._rescaler.round_rows(leaves)
+        return self.space.statistics
+
+    def grow(self, shrinkage: float = 1.0) -> Draft:
         # The last batch tells how many steps are worth taking without a look.
         blind_steps, self.steps = len(self.steps) - 2, []
         parents = self.roots[:0]
+        if self.rescales:
+            setting = (self._limits, self._rescalings)
+            self._rescaler = Rescaler(self.kernels, self.space, *setting)
         while True:
-            step, work, parents = self._stage(parents, refresh)
+            step, work, parents = self._stage(parents)
             self.steps.append(step)
             work()
             if parents is None:
@@ -137,11 +163,11 @@ class Grower:
                     break
         if self._ranking is not None:
             arrays = (self._ranking, self.space.nodes)
-            self.kernels.each(nodes.place_children, self.trees, *arrays)
-        self.first_tree += self.trees
+            self.kernels.each(nodes.place_children, self._ranking.shape, *arrays)
+        self.kernels.each(nodes.advance, 1, self.trees, self.first_tree)
         return self._describe(shrinkage)
 
-    def _stage(self, parents: Array, refresh: Refresh | None) -> _Stage:
+    def _stage(self, parents: Array) -> _Stage:
         kernels, number = self.kernels, len(self.steps)
         if number in self._stages:
             return self._stages[number]
@@ -164,8 +190,8 @@ class Grower:
             candidates = kernels.arange(first, stop)
         # A cycle through `_stages` would keep the arrays until a garbage collection.
         advance = functools.partial(Grower._advance, weakref.proxy(self))
-        work = functools.partial(advance, step, parents, candidates, refresh)
-        if not self._has_fixed_shapes or refresh or self.own_search:
+        work = functools.partial(advance, step, parents, candidates)
+        if not self._replays_steps:
             return _Stage(step, work, candidates)
         self._stages[number] = _Stage(step, kernels.replayable(work), candidates)
         return self._stages[number]
@@ -181,17 +207,16 @@ class Grower:
         step: Step,
         parents: Array,
         candidates: Array | None,
-        refresh: Refresh | None,
     ) -> None:
         kernels, space = self.kernels, self.space
         if step.first == 0:
             self._plant()
         else:
             self._add_children(step, parents)
+            if self._rescaler is not None:
+                self._rescaler.rescale(step)
             if candidates is not None:
-                kernels.partition(space, parents)
-        if refresh is not None:
-            refresh(step)
+                kernels.partition(space, parents, step)
         if candidates is None:
             return
         if self.own_search is None:
@@ -208,13 +233,16 @@ class Grower:
 
     def _plant(self) -> None:
         kernels, space = self.kernels, self.space
+        rules = (
+            space.search.criterion,
+            kernels.measure(space.statistics),
+            self._limits,
+        )
         kernels.each(
             nodes.start_tree,
             self.trees,
             self.first_tree,
-            space.search.criterion,
-            kernels.magnitudes(space.statistics),
-            self._limits,
+            *rules,
             space.units,
             space.nodes,
             space.scores,
@@ -222,8 +250,8 @@ class Grower:
             space.left_sums,
         )
         kernels.plant(space)
-        arrays = (self._limits, space.units, space.nodes, space.sums)
-        kernels.each(nodes.open_root, self.trees, *arrays)
+        arrays = (space.units, space.nodes, space.sums)
+        kernels.each(nodes.open_root, self.trees, *rules, *arrays)
 
     def _add_children(self, step: Step, parents: Array) -> None:
         space = self.space
@@ -248,7 +276,7 @@ class Grower:
             return
         used = self.n_nodes
         self._stages.clear()  # They would replay on the old arrays.
-        for name in _TABLE:
+        for name in _TABLE + ("units",) * self.rescales:
             old = getattr(self.space, name)
             if old.shape[0]:
                 allocate = self.kernels.zeros if name == "sets" else self.kernels.empty
@@ -258,11 +286,10 @@ class Grower:
 
     def _describe(self, shrinkage: float) -> Draft:
         kernels, space, size = self.kernels, self.space, self.n_nodes
-        sets = space.sets[: min(size, space.sets.shape[0]), :]
         draft = Draft(
             roots=self.roots,
             links=kernels.empty((size, 4), kernels.xp.int32),
-            sets=kernels.xp.asarray(sets, copy=True),
+            sets=space.sets[: min(size, space.sets.shape[0]), :],
             measures=kernels.empty((size, 3)),
             values=kernels.empty((size, self.plan.channels)),
         )

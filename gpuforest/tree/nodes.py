@@ -27,21 +27,31 @@ from gpuforest.formulas.layout import (
     MISSING_BIN,
     NEXT_BIN,
     NO_GAIN,
+    NOISE_GAIN,
     OPEN,
     PENALTY,
     PLACE,
+    POISSON,
     SLOT,
     SPLIT,
     SQUARED,
     START,
     TREE,
+    UNIT,
     UPPER,
     VALUE_SCALE,
     VALUES,
     WEIGHT,
     WEIGHT_SCALE,
 )
-from gpuforest.formulas.primitives import Value, anywhere, integer, real, where
+from gpuforest.formulas.primitives import (
+    Value,
+    anywhere,
+    integer,
+    real,
+    square_root,
+    where,
+)
 from gpuforest.formulas.random import DRAW_STREAM, KEY_MASK, derive, tree_key
 from gpuforest.formulas.routing import (
     BIN_MASK,
@@ -51,6 +61,7 @@ from gpuforest.formulas.routing import (
     cut_between,
 )
 from gpuforest.formulas.splitting import node_value, penalty_cost
+from gpuforest.kernels.measuring import NORM
 
 # Entries of `limits` (float64), which all trees of a fit share.
 (
@@ -66,8 +77,9 @@ from gpuforest.formulas.splitting import node_value, penalty_cost
     ORDER_STRIDE,  # the entries between two orders,
     TREE_STRIDE,  # and those between two trees' orders.
     SEED,
+    PRICES_LEVELS,  # 1 if a split by category pays for the noise that it can fit.
     LIMIT_FIELDS,
-) = range(13)
+) = range(14)
 
 
 def _clear_node(
@@ -96,11 +108,28 @@ def _clear_node(
         left_sums[node, channel] = 0.0
 
 
+def set_scales(
+    unit: Value,
+    criterion: Value,
+    weight_scale: Value,
+    value_scale: Value,
+    limits: Value,
+    units: Value,
+) -> None:
+    gain_unit = 1.0 / value_scale
+    if criterion == SQUARED:
+        gain_unit = weight_scale / value_scale / value_scale
+    units[unit, WEIGHT_SCALE] = weight_scale
+    units[unit, VALUE_SCALE] = value_scale
+    units[unit, GAIN_UNIT] = gain_unit
+    units[unit, PENALTY] = clip(limits[REGULARISATION] * weight_scale, 0.0, 2.0**200)
+
+
 def start_tree(
     tree: Value,
     first_tree: Value,
     criterion: Value,
-    magnitudes: Value,
+    measures: Value,
     limits: Value,
     units: Value,
     nodes: Value,
@@ -109,17 +138,10 @@ def start_tree(
     left_sums: Value,
 ) -> None:
     """Choose a tree's scales, and make its root, still with no rows."""
-    total_weight = magnitudes[tree, 0]
-    weight_scale = scale_for(total_weight)
+    weight_scale = scale_for(measures[tree, 0])
     is_regression = limits[CLASS_OUTPUTS] == 0.0
-    value_scale = where(is_regression, scale_for(magnitudes[tree, 1]), weight_scale)
-    gain_unit = 1.0 / value_scale
-    if criterion == SQUARED:
-        gain_unit = weight_scale / value_scale / value_scale
-    units[tree, WEIGHT_SCALE] = weight_scale
-    units[tree, VALUE_SCALE] = value_scale
-    units[tree, GAIN_UNIT] = gain_unit
-    units[tree, PENALTY] = clip(limits[REGULARISATION] * weight_scale, 0.0, 2.0**200)
+    value_scale = where(is_regression, scale_for(measures[tree, 1]), weight_scale)
+    set_scales(tree, criterion, weight_scale, value_scale, limits, units)
 
     key = tree_key(integer(limits[SEED]), first_tree[0] + tree)
     _clear_node(tree, tree, key, limits, nodes, scores, left_sums)
@@ -127,6 +149,7 @@ def start_tree(
     nodes[tree, START] = 0
     nodes[tree, DEPTH] = 0
     nodes[tree, SLOT] = tree
+    nodes[tree, UNIT] = tree
     for word in range(GROUPS, nodes.shape[1]):
         nodes[tree, word] = KEY_MASK
     scores[tree, LOWER] = -HUGE
@@ -135,8 +158,8 @@ def start_tree(
         sums[tree, channel] = 0.0
 
 
-def _may_split(
-    node: Value, tree: Value, depth: Value, limits: Value, units: Value, sums: Value
+def may_split(
+    node: Value, unit: Value, depth: Value, limits: Value, units: Value, sums: Value
 ) -> Value:
     weight = sums[node, WEIGHT]
     pure_outputs = 0.0 * weight
@@ -146,24 +169,72 @@ def _may_split(
     return (
         (real(depth) < limits[MAX_DEPTH])
         & (sums[node, COUNT] >= limits[LEAST_TO_SPLIT])
-        & (weight >= 2.0 * units[tree, LEAST_WEIGHT])
+        & (weight >= 2.0 * units[unit, LEAST_WEIGHT])
         & ((outputs == 0.0) | (pure_outputs < outputs))
     )
 
 
-def open_root(
-    tree: Value, limits: Value, units: Value, nodes: Value, sums: Value
-) -> None:
-    """Set the limits that depend on the root's exact weight."""
-    weight = sums[tree, WEIGHT]
-    scale = units[tree, WEIGHT_SCALE]
-    units[tree, LEAST_WEIGHT] = maximum(
-        limits[LEAST_LEAF_WEIGHT] * scale, limits[LEAST_LEAF_SHARE] * weight
+def _noise_gain(
+    node: Value,
+    criterion: Value,
+    weight_norm: Value,
+    value_norm: Value,
+    limits: Value,
+    sums: Value,
+) -> Value:
+    """Give what a split that owes nothing to the targets gains, on average."""
+    weight = maximum(sums[node, WEIGHT], 1.0)
+    typical_weight = weight_norm * weight_norm / weight
+    mean_squares = 0.0 * weight
+    for channel in range(VALUES, sums.shape[1]):
+        mean = sums[node, channel] / weight
+        mean_squares = mean_squares + mean * mean
+    outputs = limits[CLASS_OUTPUTS]
+    squares = where(
+        outputs > 0.0, outputs * typical_weight, value_norm * value_norm / weight
     )
+    variance = maximum(squares - mean_squares * typical_weight, 0.0)
+    if criterion == SQUARED:
+        return variance
+    if criterion == POISSON:
+        return 0.5 * variance / maximum(square_root(mean_squares), TINY)
+    return 0.5 * (real(sums.shape[1] - VALUES) - outputs) * typical_weight
+
+
+def set_limits(
+    node: Value,
+    tree: Value,
+    criterion: Value,
+    weight_norm: Value,
+    value_norm: Value,
+    limits: Value,
+    units: Value,
+    sums: Value,
+) -> None:
+    """Set the limits that depend on exact sums, for a node with units of its own."""
+    root_weight = sums[tree, WEIGHT] / units[tree, WEIGHT_SCALE]
+    least = maximum(limits[LEAST_LEAF_WEIGHT], limits[LEAST_LEAF_SHARE] * root_weight)
+    units[node, LEAST_WEIGHT] = least * units[node, WEIGHT_SCALE]
     decrease = limits[LEAST_DECREASE]
-    least_gain = decrease * (weight / scale) / units[tree, GAIN_UNIT]
-    units[tree, LEAST_GAIN] = where(decrease > TINY, least_gain, decrease)
-    nodes[tree, OPEN] = integer(_may_split(tree, tree, 0, limits, units, sums))
+    least_gain = decrease * root_weight / units[node, GAIN_UNIT]
+    units[node, LEAST_GAIN] = where(decrease > TINY, least_gain, decrease)
+    noise = _noise_gain(node, criterion, weight_norm, value_norm, limits, sums)
+    units[node, NOISE_GAIN] = where(limits[PRICES_LEVELS] > 0.0, noise, 0.0)
+
+
+def open_root(
+    tree: Value,
+    criterion: Value,
+    measures: Value,
+    limits: Value,
+    units: Value,
+    nodes: Value,
+    sums: Value,
+) -> None:
+    weight_norm = measures[tree, NORM] * units[tree, WEIGHT_SCALE]
+    value_norm = measures[tree, NORM + 1] * units[tree, VALUE_SCALE]
+    set_limits(tree, tree, criterion, weight_norm, value_norm, limits, units, sums)
+    nodes[tree, OPEN] = integer(may_split(tree, tree, 0, limits, units, sums))
 
 
 def settle_split(
@@ -177,11 +248,13 @@ def settle_split(
 ) -> None:
     """Drop a split that gains too little; move a threshold to its gap's middle."""
     node = first + index
-    tree = nodes[node, TREE]
-    cost = penalty_cost(sums[node, VALUES], sums[node, WEIGHT], units[tree, PENALTY])
+    unit = nodes[node, UNIT]
+    cost = penalty_cost(sums[node, VALUES], sums[node, WEIGHT], units[unit, PENALTY])
     gain = scores[node, GAIN] - cost
-    is_kept = gain >= units[tree, LEAST_GAIN]
-    scores[node, GAIN] = where(is_kept, gain, NO_GAIN)
+    is_kept = gain >= units[unit, LEAST_GAIN]
+    # Best-first growth compares nodes, so their gains go in the root's units.
+    ratio = units[unit, GAIN_UNIT] / units[nodes[node, TREE], GAIN_UNIT]
+    scores[node, GAIN] = where(is_kept, gain * ratio, NO_GAIN)
     split = integer(nodes[node, SPLIT])
     low = split & BIN_MASK
     has_gap = is_kept & (split & CATEGORY_SPLIT == 0) & (low != MISSING_BIN)
@@ -236,7 +309,8 @@ def add_children(
     direction = integer(columns[column, DIRECTION])
     lower = scores[parent, LOWER]
     upper = scores[parent, UPPER]
-    penalty = units[tree, PENALTY]
+    unit = integer(nodes[parent, UNIT])
+    penalty = units[unit, PENALTY]
     middle = 0.0 * penalty
     for side in range(2):
         value, weight = sums[left + side, VALUES], sums[left + side, WEIGHT]
@@ -250,11 +324,10 @@ def add_children(
         nodes[child, PLACE] = where(is_split & is_final, child, -1)
         nodes[child, START] = nodes[parent, START] + side * left_count
         nodes[child, DEPTH] = depth
+        nodes[child, UNIT] = unit
         slot = integer(nodes[parent, SLOT])
         nodes[child, SLOT] = where(smaller == side, first_slot + index, slot)
-        nodes[child, OPEN] = integer(
-            _may_split(child, tree, depth, limits, units, sums)
-        )
+        nodes[child, OPEN] = integer(may_split(child, unit, depth, limits, units, sums))
         for word in range(nodes.shape[1] - GROUPS):
             groups = columns[column, COLUMN_GROUPS + word]
             nodes[child, GROUPS + word] = nodes[parent, GROUPS + word] & groups
@@ -279,14 +352,18 @@ def choose_leaves(
             seen = seen + integer(is_taken)
 
 
-def place_children(tree: Value, ranking: Value, nodes: Value) -> None:
-    """Admit the ranked nodes' children to the finished tree."""
-    for rank in range(ranking.shape[1]):
-        parent = ranking[tree, rank]
+def place_children(tree: Value, rank: Value, ranking: Value, nodes: Value) -> None:
+    """Admit a ranked node's children to the finished tree."""
+    parent = ranking[tree, rank]
+    if anywhere(parent >= 0):
         left = parent + nodes[maximum(parent, tree), CHILD]
         for side in range(2):
             child = where(parent >= 0, left + side, tree)
             nodes[child, PLACE] = where(parent >= 0, 2 * rank + 1 + side, 0)
+
+
+def advance(index: Value, amount: Value, counters: Value) -> None:
+    counters[index] += amount
 
 
 def describe_node(
@@ -305,15 +382,15 @@ def describe_node(
     """Write a node in real units. `Draft` has the meaning of the outputs."""
     child = integer(nodes[node, CHILD])
     is_split = (child > 0) & (nodes[node + child, PLACE] >= 0)
-    tree = nodes[node, TREE]
+    unit = nodes[node, UNIT]
     links[node, CHILD] = where(is_split, child, 0)
     links[node, SPLIT] = where(is_split, integer(nodes[node, SPLIT]), NO_SPLIT)
-    links[node, TREE] = tree
+    links[node, TREE] = nodes[node, TREE]
     links[node, PLACE] = nodes[node, PLACE]
 
     weight = sums[node, WEIGHT]
-    penalty = units[tree, PENALTY]
-    unit = units[tree, WEIGHT_SCALE] / units[tree, VALUE_SCALE]
+    penalty = units[unit, PENALTY]
+    ratio = units[unit, WEIGHT_SCALE] / units[unit, VALUE_SCALE]
     lower = scores[node, LOWER]
     upper = scores[node, UPPER]
     impurity = 0.0 * weight
@@ -332,12 +409,12 @@ def describe_node(
             values[node, 1] = clip(values[node, 1], 1.0 - upper, 1.0 - lower)
     else:
         for channel in range(values.shape[1]):
-            total, mean = sums[node, VALUES + channel], values[node, channel] * unit
-            value = bounded_value(total, weight, penalty, lower, upper) * unit
+            total, mean = sums[node, VALUES + channel], values[node, channel] * ratio
+            value = bounded_value(total, weight, penalty, lower, upper) * ratio
             values[node, channel] = value * shrinkage
             # The quadratic model of the loss, at this value.
             shrunk = value * (1.0 + penalty / maximum(weight, 1.0))
             impurity = impurity + value * (shrunk - 2.0 * mean)
     measures[node, 0] = sums[node, COUNT]
-    measures[node, 1] = weight / units[tree, WEIGHT_SCALE]
+    measures[node, 1] = weight / units[unit, WEIGHT_SCALE]
     measures[node, 2] = impurity

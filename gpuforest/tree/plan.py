@@ -16,7 +16,7 @@ from gpuforest.tree.rules import Rules
 
 _CRITERIA = {
     "squared_error": layout.SQUARED,
-    "absolute_error": layout.SQUARED,  # Of the residuals' signs.
+    "absolute_error": layout.SQUARED,  # Sets only the units: it has its own search.
     "entropy": layout.ENTROPY,
     "poisson": layout.POISSON,
 }
@@ -48,6 +48,9 @@ class Plan:
         self.channels = sum(class_counts) or outputs
         self.statistics = 1 if class_counts else 1 + outputs
         self._tree_features = tree_features
+        # A booster sets this. It would fit the same noise in round after round, where
+        # independent trees average theirs out.
+        self.prices_levels = False
 
         length = binning.n_columns
         if tree_features is not None:
@@ -71,14 +74,17 @@ class Plan:
             constrained=any(rules.monotonic or ()),
             clipping_price=float(self.channels if criterion == layout.SQUARED else 0),
             has_categories=bool(binning.is_category.any()),
-            orderings=1 if class_counts == (2,) else self.channels,
+            orderings={(): 4, (2,): 1}.get(class_counts, 8),
             smoothing=float(rules.category_smoothing),
         )
-        self.stores_histograms = (
+
+    def stores_histograms(self, least_share: float) -> bool:
+        """Tell whether nodes keep histograms, given the share of columns that pays."""
+        return (
             self.statistics == 2
-            and rules.criterion != "absolute_error"
-            and tree_features is None
-            and 2 * draws >= length
+            and self.rules.criterion != "absolute_error"
+            and self._tree_features is None
+            and self.search.draws >= least_share * self.search.order_length
         )
 
     def is_shallow(self, rows: int) -> bool:
@@ -144,14 +150,12 @@ class Plan:
         columns[:, layout.SUPPORT] = self._supports() * binning.is_category
         return columns
 
-    @cached_property
+    @property
     def limits(self) -> Array:
         rules, length = self.rules, self.search.order_length
         decrease = rules.min_impurity_decrease * self.outputs
         if rules.criterion == "entropy":
             decrease *= LOG_TWO
-        if rules.criterion == "absolute_error":
-            decrease = 0.0  # Gains are of signs; the limit is applied after growth.
         limits = np.zeros(nodes.LIMIT_FIELDS)
         limits[nodes.MAX_DEPTH] = min(rules.max_depth or 2**31, 2**31)
         limits[nodes.LEAST_TO_SPLIT] = max(
@@ -168,6 +172,7 @@ class Plan:
         if self._tree_features is not None:
             limits[nodes.TREE_STRIDE] = 2 * length * self._variants
         limits[nodes.SEED] = self.seed
+        limits[nodes.PRICES_LEVELS] = self.prices_levels and not rules.random_cuts
         return limits
 
     def orders(self, first_tree: int, trees: int) -> Array:

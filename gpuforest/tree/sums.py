@@ -1,37 +1,34 @@
 """Sums and quantiles that come out the same on every device. None reads to the host."""
 
 from gpuforest.arrays import Array
-from gpuforest.formulas.fixed_point import scale_for, whole_value, whole_weight
+from gpuforest.formulas.fixed_point import scale_for, whole_weight
+from gpuforest.formulas.layout import TREE
 from gpuforest.formulas.primitives import Value, add_at
 from gpuforest.kernels.base import Kernels
 
 
-def _choose_scale(line: Value, magnitudes: Value, scales: Value) -> None:
-    scales[line] = scale_for(magnitudes[line])
+def _choose_scale(line: Value, measures: Value, scales: Value) -> None:
+    scales[line] = scale_for(measures[line, 0])
 
 
 def line_scales(kernels: Kernels, lines: Array) -> Array:
     """Give the fixed-point scale of each line of a 2-D array."""
-    xp, count = kernels.xp, lines.shape[0]
-    sizes = xp.abs(lines)
-    # A GPU sums a whole array much faster than it sums one long axis.
-    magnitudes = xp.sum(sizes)[None] if count == 1 else xp.sum(sizes, axis=1)
-    scales = kernels.empty(count)
-    kernels.each(_choose_scale, count, magnitudes, scales)
+    scales = kernels.empty(lines.shape[0])
+    measures = kernels.measure(kernels.asarray(lines[:, :, None]))
+    kernels.each(_choose_scale, lines.shape[0], measures, scales)
     return scales
 
 
 def exact_sum(kernels: Kernels, amounts: Array) -> Array:
-    """Sum a flat array in fixed point. Gives an array of one."""
-    scale = line_scales(kernels, amounts[None, :])
-    return kernels.xp.sum(whole_value(amounts, scale)) / scale
+    """Sum a flat array of float64 in fixed point. Gives an array of one."""
+    return kernels.measure(kernels.asarray(amounts[None, :, None]), True)[0, :1]
 
 
 def exact_mean(kernels: Kernels, values: Array, weights: Array | None) -> float:
     if weights is None:
         return float(exact_sum(kernels, values)[0]) / int(values.shape[0])
-    total = exact_sum(kernels, values * weights) / exact_sum(kernels, weights)
-    return float(total[0])
+    total = float(exact_sum(kernels, values * weights)[0])
+    return total / float(exact_sum(kernels, weights)[0])
 
 
 def _round_weight(row: Value, weights: Value, scales: Value, whole: Value) -> None:
@@ -46,30 +43,17 @@ def whole_weights(kernels: Kernels, weights: Array) -> Array:
     return whole
 
 
-def _add_to_leaf(
-    tree: Value, row: Value, amounts: Value, scales: Value, leaves: Value, sums: Value
-) -> None:
-    add_at(
-        sums, tree + leaves[tree, row], whole_value(amounts[tree, row], scales[tree])
-    )
+def _unscale(node: Value, links: Value, scales: Value, sums: Value) -> None:
+    sums[node] /= scales[links[node, TREE]]
 
 
-def leaf_sums(
-    kernels: Kernels,
-    amounts: Array,
-    leaves: Array,
-    owners: Array,
-    scales: Array | None = None,
-) -> Array:
-    """Sum (trees, rows) amounts by the rows' leaves in a draft.
-
-    `owners` gives each node's tree. Nodes that are no row's leaf get zero.
-    """
+def leaf_sums(kernels: Kernels, amounts: Array, leaves: Array, links: Array) -> Array:
+    """Sum (trees, rows) amounts by the rows' leaves in a draft; 0 for other nodes."""
     amounts = kernels.asarray(amounts)
-    scales = line_scales(kernels, amounts) if scales is None else scales
-    sums = kernels.zeros(owners.shape[0])
-    kernels.each(_add_to_leaf, amounts.shape, amounts, scales, leaves, sums)
-    return sums / kernels.xp.take(scales, owners)
+    scales, sums = line_scales(kernels, amounts), kernels.zeros(links.shape[0])
+    kernels.add_by_leaf(amounts, scales, leaves, sums)
+    kernels.each(_unscale, links.shape[0], links, scales, sums)
+    return sums
 
 
 def _add_to_group(row: Value, amounts: Value, groups: Value, sums: Value) -> None:
@@ -118,7 +102,8 @@ class Quantiles:
         self, values: Array, weights: Array, bounds: Array, share: float
     ) -> Array:
         xp = self._kernels.xp
-        running = xp.cumulative_sum(weights, include_initial=True)
+        running = self._kernels.running_totals(weights)
+        running = xp.concat([self._kernels.zeros(1, xp.int64), running])
         ends = xp.take(running, bounds)
         before, total = ends[:-1], ends[1:] - ends[:-1]
         wanted = share * xp.astype(total, xp.float64)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.arrays import Array, namespace_of
-from gpuforest.formulas.layout import CHILD, SPLIT
+from gpuforest.formulas.layout import CHILD, SET_BYTES, SPLIT
 from gpuforest.formulas.routing import CATEGORY_SPLIT, COLUMN_SHIFT
 from gpuforest.kernels.workspace import Paths
 
@@ -68,6 +68,18 @@ class Trees(NamedTuple):
         return self._replace(links=links)
 
 
+def empty_trees(channels: int) -> Trees:
+    return Trees(
+        np.zeros(1, np.int64),
+        np.empty((0, 2), np.int32),
+        np.empty((0, SET_BYTES), np.uint8),
+        np.empty(0, np.int32),
+        np.empty(0),
+        np.empty(0),
+        np.empty((0, channels)),
+    )
+
+
 def join(parts: Sequence[Trees]) -> Trees:
     """Put stores on the host one after another."""
     if len(parts) == 1:
@@ -75,3 +87,44 @@ def join(parts: Sequence[Trees]) -> Trees:
     sizes = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
     fields = list(zip(*parts, strict=True))[1:]
     return Trees(np.cumsum(sizes), *(np.concatenate(field) for field in fields))
+
+
+class Collector:
+    """Copies batches of trees from a device straight into one store on the host."""
+
+    _MARGIN = 1.05  # Trees of one forest differ little in size.
+
+    def __init__(self, trees: int, channels: int) -> None:
+        self._wanted, self._offsets = trees, [0]
+        self._arrays = list(empty_trees(channels)[1:])
+        self._used = [0] * len(self._arrays)
+
+    @property
+    def n_trees(self) -> int:
+        return len(self._offsets) - 1
+
+    def add(self, batch: Trees, download: Callable[[Array, Array], None]) -> None:
+        """Add all of a batch, or on running out of memory, none."""
+        offsets = np.empty(batch.n_trees + 1, np.int64)
+        download(batch.offsets, offsets)
+        ends = [
+            used + part.shape[0]
+            for used, part in zip(self._used, batch[1:], strict=True)
+        ]
+        done = self.n_trees + batch.n_trees
+        ahead = self._MARGIN * (self._wanted - done) / done
+        for index, part in enumerate(batch[1:]):
+            array, used, end = self._arrays[index], self._used[index], ends[index]
+            shape = (end + int(end * ahead), *array.shape[1:])
+            if end > len(array) and not used:
+                array = self._arrays[index] = np.empty(shape, array.dtype)
+            elif end > len(array):
+                array.resize(shape, refcheck=False)  # In place, and no view is left.
+            download(part, array[used:end])
+        self._offsets += (offsets[1:] + self._offsets[-1]).tolist()
+        self._used = ends
+
+    def trees(self) -> Trees:
+        for array, used in zip(self._arrays, self._used, strict=True):
+            array.resize((used, *array.shape[1:]), refcheck=False)
+        return Trees(np.array(self._offsets, np.int64), *self._arrays)

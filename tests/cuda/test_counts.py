@@ -14,6 +14,7 @@ class Cost(NamedTuple):
     launches: float
     reads: float
     uploads: float
+    graphs: float
 
 
 def fit(gpu, case, **changes):
@@ -21,7 +22,8 @@ def fit(gpu, case, **changes):
     X, y = gpu.upload(data.X), gpu.upload(data.y)
     gpu.counters.reset()
     fitted, counters = case.make(**changes).fit(X, y), gpu.counters
-    return fitted, np.array([counters.launches, counters.host_reads, counters.uploads])
+    costs = (counters.launches, counters.host_reads, counters.uploads, counters.graphs)
+    return fitted, np.array(costs)
 
 
 def cost_of_one_more(gpu, case, name, low, high):
@@ -36,14 +38,14 @@ def cost_of_a_round(gpu, case):
 
 
 def test_a_round_costs_the_same_whatever_its_rows_nodes_and_classes(gpu):
-    def cost(rows=300, classes=3, **parameters):
+    def cost(rows=4200, classes=3, **parameters):
         shape = table(rows, features=2, classes=classes)
         return cost_of_a_round(gpu, newton("Classifier", shape, **parameters))
 
     usual = cost()
     assert usual.reads == usual.uploads == 0
-    assert cost(rows=4200) == usual
-    assert cost(min_samples_leaf=120) == usual  # One split, where there were seven.
+    assert cost(rows=9000) == usual
+    assert cost(min_samples_leaf=1700) == usual  # One split, where there were seven.
     assert cost(classes=7) == usual
     assert 0 < cost(classes=2).launches <= usual.launches
 
@@ -57,7 +59,8 @@ def test_a_deep_round_reads_nothing_and_launches_little(gpu, options):
     case = newton("Regressor", table(200, features=2), max_depth=8, **options)
     cost = cost_of_a_round(gpu, case)
     assert cost.reads == cost.uploads == 0
-    assert 0 < cost.launches < 200  # At 10 µs each, two milliseconds.
+    assert 0 < cost.launches <= 40
+    assert cost.graphs == 1
 
 
 @pytest.mark.parametrize(
@@ -102,7 +105,7 @@ def test_leaf_wise_growth_takes_far_fewer_steps_than_leaves(gpu):
 
     one_step = cost(2).launches
     for leaves, most_steps in ((31, 12), (127, 24)):
-        launches, reads, _ = cost(leaves)
+        launches, reads, *_ = cost(leaves)
         assert launches < most_steps * one_step
         assert reads < most_steps + 3
 

@@ -15,7 +15,7 @@ from cupyx import jit
 
 from gpuforest.arrays import to_host
 from gpuforest.formulas.primitives import binary_exponent, nearest, power_of_two, where
-from gpuforest.kernels.cuda.compiler import over_items
+from gpuforest.kernels.cuda.rewriting import over_items
 from tests.cuda.planting import copy, empty, run, zeros
 from tests.emulator.runtime import EmulatedRuntime
 

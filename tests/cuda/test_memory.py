@@ -61,7 +61,7 @@ def test_the_model_stays_on_the_device_but_not_in_a_pickle(gpu):
 def test_host_input_is_predicted_on_the_host(gpu):
     case = GROWTHS["levels"]
     data = case.data()
-    fitted = case.fit(data)
+    fitted = case.fit(data, device="cuda")
     assert fitted.device_.startswith("cuda:")
     gpu.counters.reset()
     assert type(fitted.predict(data.unseen)) is np.ndarray

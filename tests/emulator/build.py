@@ -22,7 +22,7 @@ SHARED = re.compile(
     rf"(?:extern )?(?:__align__\(\d+\))? __shared__ ({TYPE}) (\w+)\[(\d*)\];"
 )
 FUNCTION = re.compile(r"^__device__ [^\n(]* (\w+)\(.*?^\}", re.MULTILINE | re.DOTALL)
-SYNCHRONISES = re.compile(r"__sync|__shfl|\(Call\(")
+SYNCHRONISES = re.compile(r"__sync|__shfl|__ballot|\(Call\(")
 
 
 class SharedArray(NamedTuple):
@@ -95,6 +95,7 @@ def build(kernel, signature, threads):
         return f"Pointer<{kind}> {variable}{{all_operands + {place}, 0}};"
 
     code = source.code.replace('#include "cupy/float16.cuh"', "")
+    code = re.sub(r"\(int\)(\w+)\.shape\(\)\[(\d)\]", r"Axis{\1.array, \2}", code)
     code = SHARED.sub(declare_shared, code)
     code = re.sub(rf"({TYPE})\*", r"Pointer<\1>", code)
     code = re.sub(r"\{ [\w ]+ &(_tmp_\d+) =", r"{ auto&& \1 =", code)

@@ -72,6 +72,19 @@ template <int Index, class Tuple> auto get(const Tuple& items) {
 
 template <int> struct Dim {};
 
+// Stands in for a length in `outer * length + inner`, so that `inner` is checked.
+struct Axis {
+  const Operand* array;
+  int axis;
+  int64 outer;
+  friend Axis operator*(int64 outer, Axis own) { return {own.array, own.axis, outer}; }
+  int64 operator+(int64 inner) const {
+    if (axis == 1) check_index(array, outer, 0, array->shape[0]);
+    check_index(array, inner, axis, array->shape[axis]);
+    return outer * array->shape[axis] + inner;
+  }
+};
+
 template <class T, int Axes, bool Contiguous, bool SmallIndex> struct CArray {
   T* data;
   const Operand* array;
@@ -88,7 +101,7 @@ template <class T, int Axes, bool Contiguous, bool SmallIndex> struct CArray {
     else return STD::make_tuple(length(0), length(1), length(2));
   }
   Reference<T> operator[](int64 index) const {
-    check_index(array, index, first_axis, length(0));
+    check_index(array, index, first_axis, Axes == 1 ? length(0) : size());
     return {data + index, array};
   }
   auto _slicing(int64 index) const {
@@ -172,6 +185,16 @@ inline void syncwarp(int site, unsigned mask = ~0u) {
 #define __shfl_up_sync(...) shuffle(UP, __COUNTER__, __VA_ARGS__)
 #define __shfl_down_sync(...) shuffle(DOWN, __COUNTER__, __VA_ARGS__)
 #define __shfl_xor_sync(...) shuffle(XOR, __COUNTER__, __VA_ARGS__)
+
+inline unsigned ballot(int site, unsigned mask, bool condition) {
+  return vote(site, mask, condition);
+}
+#define __ballot_sync(...) ballot(__COUNTER__, __VA_ARGS__)
+inline int __popc(unsigned word) { return __builtin_popcount(word); }
+inline int __clzll(int64 word) { return word ? __builtin_clzll(word) : 64; }
+inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
+inline int64 __double_as_longlong(double x) { return __builtin_bit_cast(int64, x); }
+inline double __longlong_as_double(int64 x) { return __builtin_bit_cast(double, x); }
 
 #define UNARY(name)                                            \
   inline double name(double x) { return __builtin_##name(x); } \

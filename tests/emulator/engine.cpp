@@ -77,6 +77,7 @@ struct Crowd {
 static struct Cell {
   Stamp write;
   Crowd reads, atomics;
+  Stamp fetched;  // For the sector that begins here.
 }* cells;
 static int64 cell_capacity;
 
@@ -95,9 +96,25 @@ static const char* const ACCESS_NAMES[] = {"read", "write", "atomic update"};
        earlier % MAX_THREADS, ACCESS_NAMES[other]);
 }
 
+// A block's traffic. Between barriers, its own cache is taken to hold a sector.
+constexpr int MAX_OPERANDS = 512;
+static const Operand* operands;
+static int64 block_accesses[MAX_OPERANDS];
+
+static void count_access(const Operand* array, int64 offset) {
+  Operand* counts = const_cast<Operand*>(array);
+  int64 own = ++block_accesses[array - operands];
+  counts->accesses++;
+  if (own > counts->most_accesses) counts->most_accesses = own;
+  Cell& first = cells[array->first_cell + ((offset & -32) >> array->cell_shift)];
+  counts->sectors += first.fetched < last_barrier;
+  first.fetched = now;
+}
+
 void check_access(const Operand* array, const void* address, int bytes, Access access) {
   int64 offset = (const char*)address - array->data;
   Stamp start = array->is_shared ? block_start : launch_start;
+  if (!array->is_shared) count_access(array, offset);
   if (unsigned char* written = array->written) {
     // A byte that has lost its poison was written while nothing was watching.
     for (int byte = 0; byte < bytes; byte++) {
@@ -133,7 +150,6 @@ void check_access(const Operand* array, const void* address, int bytes, Access a
 
 typedef void (*Kernel)(const Operand*);
 static Kernel kernel;
-static const Operand* operands;
 static Context scheduler;
 static uint64 offered[WARP], published[WARP];
 static const char* const WAIT_NAMES[] = {"the kernel's end", "a return", "a syncthreads",
@@ -162,6 +178,13 @@ uint64 exchange(int site, unsigned mask, uint64 value, int source_lane) {
     fail("divergent shuffle: lane %d is beyond the block", source_lane);
   wait_for_others(SHUFFLE, site, mask);
   return published[source_lane];
+}
+
+unsigned vote(int site, unsigned mask, bool condition) {
+  exchange(site, mask, condition, WARP - 1);
+  unsigned lanes = 0;
+  for (int lane = 0; lane < WARP; lane++) lanes |= unsigned(published[lane]) << lane;
+  return lanes;
 }
 
 // This frame is never left, so every block can restart from it, even after a fault.
@@ -262,6 +285,7 @@ static void run_block_in_a_loop() {
   for (unsigned turn = 0; turn < gridDim.x; turn++) {
     blockIdx.x = order[turn];
     block_start = last_barrier = tick();
+    memset(block_accesses, 0, sizeof block_accesses);
     synchronises ? run_block_on_fibers() : run_block_in_a_loop();
   }
 }

@@ -13,6 +13,9 @@ struct Operand {
   int64 first_cell;        // Of the race detector. Overlapping arrays share cells.
   int64 cell_shift;        // A cell covers 1 << cell_shift bytes.
   unsigned char* written;  // A flag for each byte, or null if all are written.
+  int64 accesses;          // By all threads, and by those of the busiest block.
+  int64 most_accesses;
+  int64 sectors;           // Of 32 bytes, each once for a block between two barriers.
 };
 
 enum Access { READ, WRITE, ATOMIC };
@@ -30,4 +33,5 @@ void check_access(const Operand*, const void* address, int bytes, Access);
 [[noreturn]] void out_of_bounds(const Operand*, int64 index, int axis, int64 length);
 void wait_for_others(Wait, int site, unsigned mask);
 uint64 exchange(int site, unsigned mask, uint64 value, int source_lane);
+unsigned vote(int site, unsigned mask, bool condition);
 }

@@ -2,18 +2,12 @@
 
 import json
 import re
-from operator import methodcaller
 from typing import NamedTuple
 
-from tests.emulator.toolchain import cache_path, cached_file
+from tests.emulator.toolchain import cached_file
 
 ARCHITECTURES = ("sm_75", "sm_90")
 _CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
-_INCLUDE = re.compile(r"^#include .*\n", re.MULTILINE)
-_PTX_FUNCTION = re.compile(
-    r"^(?:\.\w+ )?\.(?:entry|func) +(?:\([^)]*\) )?(\w+)[^;{]*^\{.*?^\}",
-    re.MULTILINE | re.DOTALL,
-)
 
 
 class Compiled(NamedTuple):
@@ -58,30 +52,6 @@ def _run_nvrtc(code, options):
         nvrtc.destroyProgram(program)
 
 
-def _compile_together(sources, options):
-    """Yield each kernel's PTX and log. CuPy's headers take a second, so share them."""
-    from gpuforest.kernels.cuda.compiler import HEADERS
-
-    code = HEADERS
-    for number, source in enumerate(sources):
-        code += "".join(_INCLUDE.findall(source.code))
-        body = _INCLUDE.sub("", source.code)
-        body = re.sub(
-            rf"(__global__ .*)\b{source.name}\(", rf"\1kernel{number}(", body, count=1
-        )
-        code += f"namespace unit{number} {{\n{body}\n}}\n"
-    ptx, log = _run_nvrtc(code, options)
-    target = re.search(r"^\.target .*\n", ptx, re.MULTILINE)[0]
-    functions = {found[1]: found[0] for found in _PTX_FUNCTION.finditer(ptx)}
-    logs = {part.split("'")[1]: part for part in log.split("entry function")[1:]}
-    for number in range(len(sources)):
-        names = [f"kernel{number}"]
-        for name in names:  # Add the functions that it calls without inlining.
-            words = set(re.findall(r"\w+", functions[name]))
-            names += (words & functions.keys()).difference(names)
-        yield target + "".join(map(functions.get, names)), logs[names[0]]
-
-
 def _described(ptx, log):
     def total(pattern):
         return sum(map(int, re.findall(rf"(\d+) bytes {pattern}", log)))
@@ -90,20 +60,21 @@ def _described(ptx, log):
     return Compiled(ptx, log, registers, total("spill"), total("stack"), total("smem"))
 
 
-def compile_for_gpu(sources, architecture):
-    """Compile each `Source` for an architecture such as "sm_90", as CuPy would."""
+def _compile(source, architecture):
     import cupy
     from cupy_backends.cuda.libs import nvrtc
 
-    def key(source):
-        return source, architecture, cupy.__version__, nvrtc.getVersion()
+    from gpuforest.kernels.cuda.compiler import HEADERS
 
-    paths = {source: cache_path(key(source), ".json") for source in sources}
-    new = [source for source, path in paths.items() if not path.exists()]
-    for own in {source.options for source in new}:
-        group = [source for source in new if source.options == own]
-        options = (*own, f"-arch={architecture}", "--ptxas-options=-v", *_CUPY_OPTIONS)
-        for source, made in zip(group, _compile_together(group, options), strict=True):
-            text = json.dumps(made)
-            cached_file(key(source), ".json", methodcaller("write_text", text))
-    return [_described(*json.loads(paths[source].read_text())) for source in sources]
+    def write(path):
+        options = (f"-arch={architecture}", "--ptxas-options=-v", *_CUPY_OPTIONS)
+        made = _run_nvrtc(HEADERS + source.code, (*source.options, *options))
+        path.write_text(json.dumps(made))
+
+    key = (source, architecture, cupy.__version__, nvrtc.getVersion())
+    return _described(*json.loads(cached_file(key, ".json", write).read_text()))
+
+
+def compile_for_gpu(sources, architecture):
+    """Compile each `Source` for an architecture such as "sm_90", as CuPy would."""
+    return [_compile(source, architecture) for source in sources]

@@ -1,6 +1,7 @@
 """A stand-in for `gpuforest.kernels.cuda.runtime.Runtime` that needs no GPU."""
 
 import ctypes
+from typing import NamedTuple
 
 import array_api_strict
 import numpy as np
@@ -30,7 +31,30 @@ class Operand(ctypes.Structure):
         ("first_cell", ctypes.c_int64),
         ("cell_shift", ctypes.c_int64),
         ("written", ctypes.c_void_p),
+        ("accesses", ctypes.c_int64),
+        ("most_accesses", ctypes.c_int64),
+        ("sectors", ctypes.c_int64),
     )
+
+
+class Traffic(NamedTuple):
+    """What one launch did to one of its arrays."""
+
+    kernel: str
+    array: str
+    accesses: int
+    most_accesses: int  # By any one block.
+    sectors: int
+
+
+class _Graph(NamedTuple):
+    runtime: object
+    launches: list
+
+    def launch(self):
+        self.runtime.counters.graphs += 1
+        for launch in self.launches:
+            self.runtime.launch(*launch)
 
 
 def _illegal(kernel, reason):
@@ -85,6 +109,7 @@ class EmulatedRuntime:
 
     xp = array_api_strict
     device = memory.DEVICE
+    uses_graphs = True
 
     def __init__(
         self,
@@ -106,7 +131,13 @@ class EmulatedRuntime:
         """Hook array_api_strict inside a `with` block, which gets the counters."""
         return watch.watching(self.counters)
 
-    activate = watching
+    activate = fitting = watching
+
+    def capture(self, launches):
+        return _Graph(self, launches)
+
+    def cumulative_sum(self, line):
+        return self.xp.cumulative_sum(line)
 
     def free_bytes(self):
         return max(self.counters.capacity - self.counters.live_bytes, 0)
@@ -152,6 +183,11 @@ class EmulatedRuntime:
             program.entry, operands, blocks, threads, cells, seed, program.synchronises
         ):
             raise KernelError(f"{kernel.__name__}: {fault.decode()}")
+        self.counters.traffic += [
+            Traffic(kernel.__name__, name, own.accesses, own.most_accesses, own.sectors)
+            for name, own in zip(names, operands, strict=False)
+            if own.accesses
+        ]
 
     def _allocate_shared(self, kernel, program, dynamic_bytes):
         """Give each shared array's name and memory. The dynamic ones overlap."""
@@ -198,11 +234,13 @@ class EmulatedRuntime:
         self.counters.upload(data)
         return memory.on_device(data)
 
-    def download(self, array):
+    def download(self, array, target=None):
         data = self._data_of(array)
         watch.require_written("download", [array])
         self.counters.read("download", data)
-        return data.copy()
+        target = np.empty_like(data) if target is None else target
+        target[...] = data
+        return target
 
     @staticmethod
     def _data_of(array):

@@ -40,7 +40,8 @@ class Counters:
         self.kernels = collections.Counter()
         self.operations = collections.Counter()  # Array operations, but not views.
         self.reads = collections.Counter()  # Whatever makes the host wait.
-        self.uploads = 0
+        self.uploads = self.graphs = 0
+        self.traffic = []
         self.read_bytes = self.uploaded_bytes = 0
         self.allocated_bytes = 0
         self.peak_bytes = self.live_bytes

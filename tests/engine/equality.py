@@ -1,13 +1,13 @@
 """What it means for two fits to give one model."""
 
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 from gpuforest.arrays import to_host
 
 METHODS = ("predict", "predict_proba", "decision_function", "apply")
-EXACT = ("oob_prediction_", "oob_decision_function_", "estimator_weights_")
-# These only report. They are sums over rows, rounded in the device's own order.
-ROUNDED = ("oob_score_", "oob_curve_", "train_score_", "validation_score_")
+ATTRIBUTES = ("oob_prediction_", "oob_decision_function_", "oob_score_", "oob_curve_")
+ATTRIBUTES += ("estimator_weights_", "estimator_errors_", "feature_importances_")
+ATTRIBUTES += ("train_score_", "validation_score_", "oob_scores_", "oob_improvement_")
 
 
 def assert_same_trees(actual, expected):
@@ -37,8 +37,6 @@ def assert_same_predictions(actual, expected, X, move=lambda array: array):
 def assert_same_model(actual, expected, X, move=lambda array: array):
     assert_same_trees(actual, expected)
     assert_same_predictions(actual, expected, X, move)
-    for name in (*EXACT, *ROUNDED):
+    for name in ATTRIBUTES:
         if hasattr(expected, name):
-            got, wanted = getattr(actual, name), getattr(expected, name)
-            tolerance = 0.0 if name in EXACT else 1e-9
-            assert_allclose(got, wanted, tolerance, err_msg=name)
+            assert_array_equal(getattr(actual, name), getattr(expected, name), name)

@@ -153,6 +153,15 @@ def test_small_steps_are_found_beside_a_huge_one():
     assert_array_equal(both.predict(X[~far]), alone.predict(X[~far]))
 
 
+def test_light_rows_are_split_as_if_the_heavy_were_absent():
+    X, y, weights = table(600)
+    heavy = X[:, 2] == 0
+    alone = absolute(max_depth=3).fit(X[~heavy], y[~heavy], weights[~heavy])
+    X[heavy, :2], y[heavy] = np.nan, 50.0
+    both = absolute(max_depth=4).fit(X, y, np.where(heavy, 1e18, weights))
+    assert_array_equal(both.predict(X[~heavy]), alone.predict(X[~heavy]))
+
+
 def test_mostly_zero_targets_are_split_towards_the_others():
     """No single cut moves a median, so every first split gains nothing."""
     X = np.array(list(itertools.product(np.arange(7.0), repeat=4)))

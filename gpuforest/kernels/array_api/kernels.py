@@ -25,6 +25,7 @@ from gpuforest.formulas.layout import (
 from gpuforest.formulas.primitives import integer, real, where
 from gpuforest.formulas.routing import COLUMN_SHIFT, goes_right
 from gpuforest.formulas.splitting import departs
+from gpuforest.kernels import measuring
 from gpuforest.kernels.array_api.indexing import Indexed, running_sums, sum_by_key
 from gpuforest.kernels.array_api.search import search_nodes
 from gpuforest.kernels.array_api.segments import amounts, members
@@ -82,20 +83,34 @@ class PortableKernels(Kernels):
             ),
         )
 
-    def magnitudes(self, statistics: Array) -> Array:
-        xp = self.xp
-        sums = xp.sum(xp.abs(statistics), axis=1)
-        values = sums[:, 1:] if sums.shape[1] > 1 else 0.0 * sums
-        return xp.stack([sums[:, 0], xp.sum(values, axis=1)], axis=1)
+    @_quietly
+    def _measure_chunks(
+        self, values: Array, is_signed: bool, maxima: Array, digits: Array
+    ) -> None:
+        xp, lines = self.xp, values.shape[0]
+        maxima[...], digits[...] = 0.0, 0  # The first chunk takes all the rows.
+        for part, fields in enumerate((values[:, :, :1], values[:, :, 1:])):
+            if 0 in fields.shape:
+                continue
+            cells = xp.reshape(fields, (lines, -1))
+            largest = xp.max(measuring.bounded_size(cells), axis=1, keepdims=True)
+            maxima[:, :1, part] = largest
+            wholes = measuring.digits_of(
+                cells, measuring.digit_scale(largest), is_signed
+            )
+            for place, whole in enumerate(wholes, part * measuring.DIGITS):
+                digits[:, 0, place] = xp.sum(integer(whole), axis=1)
 
     @_quietly
     def plant(self, space: Workspace) -> None:
         xp, statistics = self.xp, space.statistics
         trees, rows, width = statistics.shape
-        weights = whole_weight(statistics[:, :, 0], space.units[:, WEIGHT_SCALE, None])
+        weights = whole_weight(
+            statistics[:, :, 0], space.units[:trees, WEIGHT_SCALE, None]
+        )
         statistics[:, :, 0] = weights
         for field in range(1, width):
-            scale = space.units[:, VALUE_SCALE, None]
+            scale = space.units[:trees, VALUE_SCALE, None]
             statistics[:, :, field] = whole_value(statistics[:, :, field], scale)
         order = xp.argsort(integer(weights == 0.0), axis=1, stable=True)
         space.rows[0, :, :] = xp.astype(order, xp.int32)
@@ -137,7 +152,9 @@ class PortableKernels(Kernels):
                 break
             search_nodes(space, chosen, self.arange(draw, draw + 1))
 
-    def partition(self, space: Workspace, parents: Array) -> None:
+    def partition(
+        self, space: Workspace, parents: Array, step: Step | None = None
+    ) -> None:
         xp, nodes = self.xp, Indexed(space.nodes)
         parents = parents[parents >= 0]
         rows = members(space, parents[nodes[parents, CHILD] > 0])

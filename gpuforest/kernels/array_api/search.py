@@ -19,11 +19,12 @@ from gpuforest.formulas.layout import (
     MISSING_BIN,
     NEXT_BIN,
     NO_GAIN,
+    NOISE_GAIN,
     PENALTY,
     SET_BYTES,
     SPLIT,
     SUPPORT,
-    TREE,
+    UNIT,
     UPPER,
     VALUES,
     WEIGHT,
@@ -31,9 +32,9 @@ from gpuforest.formulas.layout import (
 from gpuforest.formulas.primitives import integer, real, where
 from gpuforest.formulas.routing import (
     cut_between,
-    follows_majority,
+    level_goes_left,
     pack_category_split,
-    pack_split,
+    threshold_split,
 )
 from gpuforest.kernels.array_api.indexing import (
     Indexed,
@@ -97,9 +98,9 @@ def _gains(space: Workspace, cells: _Cells, left: Array) -> Array:
     search, node = space.search, cells.node
     totals = namespace_of(node).take(space.sums, node, axis=0)
     right = totals - left
-    tree = Indexed(space.nodes)[node, TREE]
+    unit = Indexed(space.nodes)[node, UNIT]
     units, scores = Indexed(space.units), Indexed(space.scores)
-    penalty, least_weight = units[tree, PENALTY], units[tree, LEAST_WEIGHT]
+    penalty, least_weight = units[unit, PENALTY], units[unit, LEAST_WEIGHT]
     masses = (left[:, WEIGHT] + penalty, right[:, WEIGHT] + penalty)
     terms = 0.0
     for channel in range(VALUES, left.shape[1]):
@@ -149,16 +150,41 @@ def _first_best(gain: Array, owner: Array) -> Array:
     return xp.take(order, run_starts(xp.take(owner, order))[:-1])
 
 
-def _category_sets(cells: _Cells, starts: Array, best: Array, others: Array) -> Array:
-    """Give each group's set: its cells up to `best`, and unseen bins if `others`."""
+def _category_sets(cells: _Cells, starts: Array, best: Array, *counts: Array) -> Array:
+    """Give each group's set, from its last left cell and its left and total counts."""
     xp, groups = namespace_of(best), best.shape[0]
-    bits = xp.zeros((groups, BINS), dtype=xp.int64, device=best.device)
-    bits += integer(others)[:, None]
+    marks = xp.zeros((groups, BINS), dtype=xp.int64, device=best.device)
     group, offset = expand(starts[1:] - starts[:-1])
     is_left = xp.take(starts, group) + offset <= xp.take(best, group)
-    Indexed(bits)[group, cells.code] = integer(is_left)
+    Indexed(marks)[group, cells.code] = 1 + integer(is_left)
+    bits = level_goes_left(marks > 0, marks == 2, *(count[:, None] for count in counts))
     shifts = xp.arange(8, dtype=xp.int64, device=best.device)
-    return xp.sum(xp.reshape(bits, (groups, SET_BYTES, 8)) << shifts, axis=2)
+    return xp.sum(xp.reshape(integer(bits), (groups, SET_BYTES, 8)) << shifts, axis=2)
+
+
+def _gives_order(space: Workspace, node: Array, channel: int) -> Array:
+    """Tell for each node whether a value channel sorts its categories."""
+    xp = namespace_of(node)
+    values = xp.take(space.sums, node, axis=0)[:, VALUES:]
+    is_present = (values != 0.0) | (space.labels.shape[1] == 0)
+    place, present = (
+        xp.sum(integer(flags), axis=1)
+        for flags in (is_present[:, :channel], is_present)
+    )
+    orderings = 0 * node + space.search.orderings
+    key = Indexed(space.nodes)[node, KEY]
+    return is_present[:, channel] & splitting.orders_levels(
+        place, present, orderings, key
+    )
+
+
+def _prices(space: Workspace, cells: _Cells, first: Array, last: Array) -> Array:
+    """Give the price of each cell's group, which lies from `first` to `last`."""
+    xp, support = namespace_of(first), Indexed(space.columns)[cells.column, SUPPORT]
+    running = running_sums((support > 0) & (cells.sums[:, COUNT] >= real(support)))
+    levels = xp.take(running, last + 1) - xp.take(running, first)
+    unit = Indexed(space.nodes)[cells.node, UNIT]
+    return splitting.level_price(levels, Indexed(space.units)[unit, NOISE_GAIN])
 
 
 def _best_of_groups(
@@ -186,11 +212,13 @@ def _best_of_groups(
     missing = xp.take(cells.sums, first, axis=0) * real(has_missing)[:, None]
 
     usable = rank != xp.take(rank, following)
-    if ordering > 0:
-        usable = usable & is_category
-    if space.labels.shape[1]:  # An absent class gives categories no order.
-        is_present = Indexed(space.sums)[cells.node, VALUES + ordering] > 0.0
-        usable = usable & (is_present | ~is_category)
+    price = 0.0
+    if search.has_categories:
+        is_ordered = _gives_order(space, cells.node, ordering)
+        usable = usable & (
+            (is_category & is_ordered) | (~is_category & (ordering == 0))
+        )
+        price = _prices(space, cells, first, last)
     last_bin, next_bin = cells.code, xp.take(cells.code, following)
     if search.random_cuts:
         lowest = xp.take(cells.code, xp.minimum(first + integer(has_missing), last))
@@ -204,22 +232,27 @@ def _best_of_groups(
         next_bin = last_bin + 1
 
     found = []
-    for side, allowed in ((left, usable), (left - missing, usable & has_missing)):
-        gain = where(allowed, _gains(space, cells, side), NO_GAIN)
+    count = Indexed(space.sums)[cells.node, COUNT]
+    sides = ((left, usable), (left - missing, usable & has_missing))
+    for turn, (side, allowed) in enumerate(sides):
+        gain = splitting.priced_gain(_gains(space, cells, side), price)
+        gain = where(allowed, gain, NO_GAIN)
         best = _first_best(gain, cells.group)
-        count = Indexed(space.sums)[cells.node, COUNT]
-        majority = follows_majority(side[:, COUNT], count)
-        missing_left = where(has_missing, side is left, majority)
+        counts = (side[:, COUNT], count)
         split = where(
             is_category,
             pack_category_split(cells.column),
-            pack_split(cells.column, last_bin, missing_left),
+            threshold_split(
+                cells.column, last_bin, has_missing, turn + 0 * run, *counts
+            ),
         )
-        fields = (cells.group, cells.node, gain, split, next_bin, side, majority)
+        fields = (cells.group, cells.node, gain, split, next_bin, side, count)
         winners = _take(_Candidates(*fields), best)
         if search.has_categories:
-            sets = _category_sets(cells, starts, best, winners.sets)
-            winners = winners._replace(sets=sets)
+            counts = (winners.left[:, COUNT], winners.sets)
+            winners = winners._replace(
+                sets=_category_sets(cells, starts, best, *counts)
+            )
         found.append(winners)
     return found
 
@@ -230,9 +263,11 @@ def search_nodes(space: Workspace, chosen: Array, draws: Array) -> None:
     cells = _histograms(space, chosen, draws)
     if cells is None:
         return
+    channels = space.sums.shape[1] - VALUES if search.has_categories else 1
     parts = [
         part
-        for ordering in range(search.orderings if search.has_categories else 1)
+        for ordering in range(channels)
+        if ordering == 0 or xp.any(_gives_order(space, chosen, ordering))
         for part in _best_of_groups(space, cells, ordering)
     ]
     found = _Candidates(*(xp.concat(field) for field in zip(*parts, strict=True)))

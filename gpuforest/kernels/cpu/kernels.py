@@ -4,7 +4,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,23 @@ from gpuforest.arrays import Array, to_host
 from gpuforest.formulas import primitives
 from gpuforest.formulas.layout import BINS, VALUES
 from gpuforest.kernels.base import Item, Kernels, Result, Routine, Work
-from gpuforest.kernels.cpu import binning, job, rows, search, stored, traversal
+from gpuforest.kernels.cpu import (
+    binning,
+    job,
+    measuring,
+    rows,
+    search,
+    stored,
+    traversal,
+)
 from gpuforest.kernels.cpu.compiler import Function, bind
 from gpuforest.kernels.cpu.job import PLANE, QUAD, Division, Job, Packing
 from gpuforest.kernels.cpu.lanes import WIDTH
+from gpuforest.kernels.cpu.pool import map_in_threads
 from gpuforest.kernels.cpu.team import Body, Recording, driver, run_alone, team_of
 from gpuforest.kernels.host import free_host_bytes
 from gpuforest.kernels.linking import reachable
+from gpuforest.kernels.routines import fill
 from gpuforest.kernels.workspace import Paths, Step, Workspace
 
 _LEAST_SHARED_ITEMS = 2048  # Of a routine; fewer are not worth waking a thread for.
@@ -47,10 +57,6 @@ def _run_grid(item: int, worker: int, arguments: Any) -> None:
             max(start - outer * across, 0), min(stop - outer * across, across)
         ):
             _routine(outer, inner, *rest)
-
-
-def _clear(index: int, array: Any) -> None:
-    array[index] = 0
 
 
 @functools.cache
@@ -96,10 +102,12 @@ class CpuKernels(Kernels):
     def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
         array = _aligned((shape,) if isinstance(shape, int) else shape, np.zeros, dtype)
         if self._recording is not None:
-            self.each(_clear, array.size, array.reshape(-1))
+            self.each(fill, array.size, 0, array.reshape(-1))
         return array
 
     def replayable(self, work: Work) -> Work:
+        if self._recording is not None:
+            return work
         recording = self._recording = Recording(self.threads)
         try:
             work()
@@ -162,35 +170,35 @@ class CpuKernels(Kernels):
             yield from super().map(function, items)
             return
         cancelled = threading.Event()
-        with ThreadPoolExecutor(self.threads, "gpuforest") as executor:
-            try:
-                yield from executor.map(
-                    lambda item: function(CpuKernels(1, cancelled), item), items
-                )
-            finally:
-                cancelled.set()
+        try:
+            yield from map_in_threads(
+                lambda item: function(CpuKernels(1, cancelled), item),
+                items,
+                self.threads,
+            )
+        finally:
+            cancelled.set()
 
-    def histogram_slots(self, wanted: int, columns: int, bins: int) -> Array:
+    def histogram_slots(self, wanted: int, rows: int, columns: int, bins: int) -> Array:
         # An odd number of cache lines keeps columns of few bins off one cache set.
         slot = (columns, VALUES + 1, (-(-bins // WIDTH) | 1) * WIDTH)
         slot_bytes = 8 * math.prod(slot)
-        budget = _HISTOGRAM_BYTES
-        if wanted * slot_bytes > budget // 16:
-            budget = min(budget, self.free_bytes() // 4)
+        # Small nodes gain nothing from a stored histogram, so the table bounds them.
+        budget = min(_HISTOGRAM_BYTES, max(1 << 27, 64 * rows * columns))
+        if wanted * slot_bytes > 1 << 24:
+            budget = min(budget, self.spare_bytes() // 4)
         return _aligned((min(wanted, budget // slot_bytes), *slot))
 
     def _chunks(self, statistics: Array) -> int:
         trees, n_rows, _ = statistics.shape
         return int(trees * -(-n_rows // rows.CHUNK_ROWS))
 
-    def magnitudes(self, statistics: Array) -> Array:
-        parts, sums = (
-            np.empty((self._chunks(statistics), 2)),
-            np.empty((len(statistics), 2)),
-        )
-        self._run(rows.measure_chunk, len(parts), statistics, parts)
-        self.each(rows.add_chunks, len(sums), parts, sums)
-        return sums
+    def _measure_chunks(
+        self, values: Array, is_signed: bool, maxima: Array, digits: Array
+    ) -> None:
+        items = maxima.shape[0] * maxima.shape[1]
+        self._run(measuring.find_maxima, items, values, maxima)
+        self._run(measuring.add_digits, items, values, is_signed, maxima, digits)
 
     def plant(self, space: Workspace) -> None:
         locks = self.zeros(len(space.statistics), np.int64)
@@ -285,7 +293,9 @@ class CpuKernels(Kernels):
         if draws < length:
             self._search(space, Division(first, count, -1, run, 1, 1, draws, length))
 
-    def partition(self, space: Workspace, parents: Array) -> None:
+    def partition(
+        self, space: Workspace, parents: Array, step: Step | None = None
+    ) -> None:
         count, n_rows = len(parents), len(space.bins)
         run, parts = -(-count // (16 * self.threads)), 1
         if self.threads > 1 and count < 64 * self.threads and n_rows > rows.CHUNK_ROWS:
@@ -320,7 +330,9 @@ class CpuKernels(Kernels):
     ) -> None:
         (n_rows, row_bytes), block = bins.shape, traversal.BLOCK_ROWS
         chunks = 2 * self.threads if self.threads > 1 else 1
-        most = max(1, min(64, (1 << 20) // (block * row_bytes)))
+        # A chunk's bins stay in cache, and Ctrl-C does not wait long for its trees.
+        most = min((1 << 20) // row_bytes, (1 << 24) // max(1, len(paths.roots)))
+        most = max(1, min(64, most // block))
         chunk, scratch = block * min(most, -(-n_rows // (block * chunks))), _NO_SCRATCH
         # Turning rows into columns costs a byte as much as a walk costs in 40 trees.
         if by_column is None and n_rows >= block and row_bytes < 40 * len(paths.roots):

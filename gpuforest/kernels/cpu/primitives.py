@@ -55,7 +55,11 @@ def _binary_exponent(builder: Any, value: Any) -> Any:
 
 
 def _llvm(name: str) -> Callable[[Any, Any], Any]:
-    return lambda builder, value: call_llvm(builder, f"llvm.{name}.f64", _DOUBLE, value)
+    def emit(builder: Any, value: Any) -> Any:
+        lanes = f"v{value.type.count}" if isinstance(value.type, ir.VectorType) else ""
+        return call_llvm(builder, f"llvm.{name}.{lanes}f64", value.type, value)
+
+    return emit
 
 
 _define(primitives.real, types.float64, lambda builder, value: value)

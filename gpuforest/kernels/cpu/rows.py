@@ -1,8 +1,7 @@
-"""Passes over the trees' rows: measuring, planting and partitioning them."""
+"""Passes over the trees' rows: planting and partitioning them."""
 
 from typing import Any
 
-from gpuforest.formulas.elementary import magnitude
 from gpuforest.formulas.fixed_point import whole_value, whole_weight
 from gpuforest.formulas.layout import (
     CHILD,
@@ -35,32 +34,6 @@ def _chunk(item: int, rows: int) -> tuple[int, int, int]:
     chunks = (rows + CHUNK_ROWS - 1) // CHUNK_ROWS
     start = item % chunks * CHUNK_ROWS
     return item // chunks, start, min(start + CHUNK_ROWS, rows)
-
-
-def measure_chunk(item: int, worker: int, arguments: Any) -> None:
-    statistics, sums = arguments
-    tree, start, stop = _chunk(item, statistics.shape[1])
-    weights = values = 0.0
-    if statistics.shape[2] == 2:
-        pairs = tail(statistics, (tree, 0, 0))
-        for row in range(start, stop):
-            weights += pairs[2 * row]
-            values += magnitude(pairs[2 * row + 1])
-    else:
-        for row in range(start, stop):
-            weights += statistics[tree, row, 0]
-            for field in range(1, statistics.shape[2]):
-                values += magnitude(statistics[tree, row, field])
-    sums[item, 0], sums[item, 1] = weights, values
-
-
-def add_chunks(tree: int, parts: Any, sums: Any) -> None:
-    chunks = parts.shape[0] // sums.shape[0]
-    for field in range(2):
-        total = 0.0
-        for chunk in range(tree * chunks, (tree + 1) * chunks):
-            total += parts[chunk, field]
-        sums[tree, field] = total
 
 
 def plant_chunk(item: int, worker: int, arguments: Any) -> None:

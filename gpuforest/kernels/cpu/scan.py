@@ -26,22 +26,24 @@ from gpuforest.formulas.layout import (
 from gpuforest.formulas.primitives import integer, real, where
 from gpuforest.formulas.routing import (
     cut_between,
-    follows_majority,
+    level_goes_left,
     pack_category_split,
-    pack_split,
+    threshold_split,
 )
 from gpuforest.formulas.splitting import (
     category_rank,
     constrained_gain,
     gain_term,
     large_enough,
+    level_price,
+    orders_levels,
+    priced_gain,
     random_category_rank,
     random_fraction,
     split_gain,
     squared_divisor,
     squared_term,
 )
-from gpuforest.kernels.cpu.histograms import present_channels
 from gpuforest.kernels.cpu.instructions import count_bits, quad
 from gpuforest.kernels.cpu.job import BEST_SET, ORDER, PLANE, SORT_KEYS, Job
 from gpuforest.kernels.cpu.lanes import (
@@ -68,6 +70,7 @@ class Target(NamedTuple):
     used: int  # Channels that hold anything.
     penalty: float
     least_weight: float
+    noise_gain: float
 
 
 class Planes(NamedTuple):
@@ -76,6 +79,7 @@ class Planes(NamedTuple):
     sums: Any
     stride: int  # From one channel to the next.
     size: int
+    price: float  # What each candidate's gain must pay.
 
 
 def greatest(lanes: Any) -> Any:
@@ -116,7 +120,7 @@ def best_by_lane(
     job: Job, target: Target, column: int, planes: Planes, best: float, is_plain: bool
 ) -> tuple[Any, Any]:
     """Give each lane's greatest gain, at least `best`, and the start that had it."""
-    sums, stride, size = planes
+    sums, stride, size, price = planes
     totals = tail(job.channels, (target.worker, 0, 0))
     all_count, all_weight, total = totals[COUNT], totals[WEIGHT], totals[VALUES]
     least_count, least_weight = job.search.least_count, target.least_weight
@@ -149,6 +153,7 @@ def best_by_lane(
         else:
             masses = (left_mass, right_mass)
             gain = _general_gain(job, target, column, planes, start, masses)
+            gain = priced_gain(gain, price)
         is_better = where(is_valid, gain, NO_GAIN) > gains
         gains = where(is_better, gain, gains)
         starts = where(is_better, real(start), starts)
@@ -184,18 +189,19 @@ def _cell(planes: Planes, channel: int, position: int) -> float:
 
 def _order_categories(
     job: Job, target: Target, column: int, planes: Planes, bins: Any, by: int, out: Any
-) -> int:
-    """Lay out the occupied categories by channel `by`, and give their number."""
+) -> Planes:
+    """Lay out the occupied categories by channel `by`."""
     search, worker = job.search, target.worker
     keys = tail(job.integers, (worker, SORT_KEYS))
     order, totals = (
         tail(job.integers, (worker, ORDER)),
         tail(job.channels, (worker, 0, 0)),
     )
-    size = 0
+    size = levels = 0
     for position in range(planes.size):
-        keys[size] = position
-        size += _cell(planes, COUNT, position) > 0.0
+        keys[size], count = position, _cell(planes, COUNT, position)
+        size += count > 0.0
+        levels += count >= job.columns[column, SUPPORT]
     for entry in range(size):
         position = keys[entry]
         if search.random_cuts:
@@ -227,7 +233,7 @@ def _order_categories(
             total += _cell(planes, channel, order[place] & (BINS - 1))
             out[channel * PLANE + place] = total
     store(out, size, reals(0.0, WIDTH))  # With no rows on its left, none is valid.
-    return size
+    return Planes(out, PLANE, size, level_price(levels, target.noise_gain))
 
 
 def _send_missing_right(job: Job, target: Target, planes: Planes, out: Any) -> None:
@@ -293,19 +299,20 @@ def scan_column(
     for turn in range(target.used - VALUES if is_category else 1 + (missing > 0.0)):
         own = planes
         if is_category:
-            by = VALUES + turn
-            if present_channels(job, worker)[0][by] >= VALUES + search.orderings:
-                break
-            size = _order_categories(job, target, column, planes, bins, by, out)
-            own = Planes(out, PLANE, size)
+            key = job.nodes[target.node, KEY]
+            if not orders_levels(turn, target.used - VALUES, search.orderings, key):
+                continue
+            own = _order_categories(
+                job, target, column, planes, bins, VALUES + turn, out
+            )
         else:
             if search.random_cuts:
                 _keep_two(target, planes, missing, last, out)
-                own = Planes(out, PLANE, 2)
+                own = Planes(out, PLANE, 2, 0.0)
             if turn == 1:
                 _send_missing_right(job, target, own, out)
-                own = Planes(out, PLANE, own.size)
-        if search.criterion == SQUARED and not search.constrained:
+                own = Planes(out, PLANE, own.size, 0.0)
+        if search.criterion == SQUARED and not search.constrained and own.price == 0.0:
             best, winner = _scan(job, target, column, own, best, True)
         else:
             best, winner = _scan(job, target, column, own, best, False)
@@ -314,19 +321,23 @@ def scan_column(
 
         for channel in range(target.used):
             best_left[channel] = own.sums[channel * own.stride + winner]
-        majority = follows_majority(best_left[COUNT], job.channels[worker, 0, COUNT])
+        left_count, count = best_left[COUNT], job.channels[worker, 0, COUNT]
         if is_category:
             goes_left = tail(job.integers, (worker, BEST_SET))
             for code in range(BINS):
-                goes_left[code] = majority
+                goes_left[code] = level_goes_left(False, False, left_count, count)
             for place in range(own.size):
                 position = job.integers[worker, ORDER + place] & (BINS - 1)
-                goes_left[bins[position]] = place <= winner
+                goes_left[bins[position]] = level_goes_left(
+                    True, place <= winner, left_count, count
+                )
             split = pack_category_split(column)
             continue
         last_bin, next_bin = cut, cut + 1
         if winner == 0 or not search.random_cuts:
             last_bin = bins[winner]
             next_bin = bins[_first_beyond(planes, planes.sums[winner])]
-        split = pack_split(column, last_bin, turn == 0 if missing > 0.0 else majority)
+        split = threshold_split(
+            column, last_bin, missing > 0.0, turn, left_count, count
+        )
     return best, split, next_bin

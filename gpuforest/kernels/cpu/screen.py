@@ -81,7 +81,7 @@ def screen(
         for lane in range(WIDTH):
             codes[position * WIDTH + lane] = own[offsets[lane]]
     lefts = tail(job.lefts, (target.worker, 0, 0, 0))
-    planes, gains = Planes(lefts, PLANE, count * WIDTH), reals(best, WIDTH)
+    planes, gains = Planes(lefts, PLANE, count * WIDTH, 0.0), reals(best, WIDTH)
     has_missing = True
     while has_missing:  # Missing values go left, and if there are any, then right.
         _sum_left_sides(job, target, count, codes, lefts)

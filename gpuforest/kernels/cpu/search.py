@@ -9,16 +9,18 @@ from gpuforest.formulas.layout import (
     LEAST_WEIGHT,
     NEXT_BIN,
     NO_GAIN,
+    NOISE_GAIN,
     OPEN,
     PENALTY,
     SET_BYTES,
     SLOT,
     SPLIT,
     TREE,
+    UNIT,
     WEIGHT,
 )
 from gpuforest.formulas.routing import CATEGORY_SPLIT
-from gpuforest.formulas.splitting import departs, drawn_column
+from gpuforest.formulas.splitting import departs, drawn_column, is_better, is_wanted
 from gpuforest.kernels.cpu.histograms import (
     COPY_CELLS,
     add_by_bin,
@@ -80,8 +82,8 @@ def _record(
     ticket = tail(job.tickets, (index, 0))
     if is_shared:
         lock(ticket, LOCK)
-    known = job.scores[node, GAIN]
-    if gain > known or (gain == known and draw < ticket[BEST_DRAW]):
+    known_draw = ticket[BEST_DRAW] if is_shared else 0
+    if is_better(gain, draw, job.scores[node, GAIN], known_draw):
         if is_shared:
             ticket[BEST_DRAW] = draw
         job.scores[node, GAIN] = gain
@@ -154,8 +156,10 @@ def _search_node(
     if search.stop_at_constant and _is_constant(job, node, rows, count):
         return
     used = list_channels(job, worker, node)
-    penalty, least_weight = job.units[tree, PENALTY], job.units[tree, LEAST_WEIGHT]
-    target = Target(node, worker, used, penalty, least_weight)
+    units = tail(job.units, (job.nodes[node, UNIT], 0))
+    target = Target(
+        node, worker, used, units[PENALTY], units[LEAST_WEIGHT], units[NOISE_GAIN]
+    )
     is_gathered = count <= BLOCK_ROWS and not is_stored
     if is_gathered:
         gather(job, worker, tree, rows, count, used)
@@ -168,7 +172,7 @@ def _search_node(
     best, best_draw, best_split, best_next = NO_GAIN, 0, 0, 0
     for draw in range(draws[0], draws[1]):
         # All splits of two rows have the same gain, so the first is the best.
-        if best >= 0.0 and (draw >= search.draws or count == 2):
+        if not is_wanted(draw, search.draws, best) or (best >= 0.0 and count == 2):
             break
         if draw < screened:
             lane = (draw - draws[0]) % WIDTH
@@ -185,7 +189,7 @@ def _search_node(
         )
         if is_stored:
             lefts = tail(job.histograms, (job.nodes[node, SLOT], column, 0, 0))
-            planes = Planes(lefts, job.histograms.shape[3], size)
+            planes = Planes(lefts, job.histograms.shape[3], size, 0.0)
         else:
             lefts, cells = (
                 tail(job.lefts, (worker, 0, 0, 0)),
@@ -206,7 +210,7 @@ def _search_node(
                 if _has_copies(job, column, count, used):
                     merge_copies(cells, size, used)
             take_left_sums(cells, size, used, lefts)
-            planes = Planes(lefts, PLANE, size)
+            planes = Planes(lefts, PLANE, size, 0.0)
         gain, split, next_bin = scan_column(job, target, column, planes, bins, best)
         if gain > best:
             best, best_draw, best_split, best_next = gain, draw, split, next_bin

@@ -1,4 +1,4 @@
-"""One candidate split's gain and rank, shared by the two search kernels."""
+"""One candidate split's gain, shared by the two ways of searching."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from gpuforest.formulas.layout import (
     LOWER,
     NO_GAIN,
     PENALTY,
+    UNIT,
     UPPER,
     VALUES,
     WEIGHT,
@@ -20,74 +21,68 @@ from gpuforest.formulas.splitting import (
     large_enough,
     split_gain,
 )
+from gpuforest.kernels.cuda.intrinsics import short_range
+from gpuforest.kernels.cuda.job import Job, variant
 
 
-class Variant(NamedTuple):
-    """The options that a search kernel is compiled for."""
+class Left(NamedTuple):
+    """The sums on a candidate's left."""
 
-    criterion: int
-    random_cuts: bool
-    constrained: bool
-    has_categories: bool
+    count: Value
+    weight: Value
+    value: Value  # Of the first channel, which constraints bind.
 
 
-def tie_order(
-    draw: Value, ordering: Value, missing_right: Value, position: Value
+def is_present(job: Job, node: Value, channel: Value) -> Value:
+    """An absent class adds exactly nothing to any gain."""
+    return job.labels.size == 0 or job.sums[node, channel] != 0.0
+
+
+def count_present(job: Job, node: Value) -> Value:
+    present = 0
+    for channel in short_range(VALUES, job.sums.shape[1]):
+        present += is_present(job, node, channel)
+    return present
+
+
+def _masses(job: Job, node: Value, left_weight: Value) -> tuple[Value, Value]:
+    penalty = job.units[job.nodes[node, UNIT], PENALTY]
+    return left_weight + penalty, (job.sums[node, WEIGHT] - left_weight) + penalty
+
+
+def channel_term(
+    job: Job, node: Value, channel: Value, left: Value, left_weight: Value
 ) -> Value:
-    """Pack what decides between equal gains. The position has 8 bits."""
-    return (draw << 33) | (ordering << 9) | (missing_right << 8) | position
-
-
-def side_term(
-    criterion: Value,
-    left: Value,
-    total: Value,
-    left_weight: Value,
-    weight: Value,
-    penalty: Value,
-) -> Value:
-    right_mass = (weight - left_weight) + penalty
-    return gain_term(criterion, left, total, left_weight + penalty, right_mass)
+    left_mass, right_mass = _masses(job, node, left_weight)
+    total = job.sums[node, channel]
+    return gain_term(variant.criterion, left, total, left_mass, right_mass)
 
 
 def candidate_gain(
-    criterion: Value,
-    constrained: Value,
-    terms: Value,
-    left_count: Value,
-    left_weight: Value,
-    left_value: Value,
-    node: Value,
-    tree: Value,
-    column: Value,
-    least_count: Value,
-    clipping_price: Value,
-    columns: Value,
-    units: Value,
-    scores: Value,
-    sums: Value,
+    job: Job, node: Value, column: Value, left: Left, terms: Value
 ) -> Value:
-    right_count = sums[node, COUNT] - left_count
-    right_weight = sums[node, WEIGHT] - left_weight
-    least_weight = units[tree, LEAST_WEIGHT]
+    unit = job.nodes[node, UNIT]
+    least_weight = job.units[unit, LEAST_WEIGHT]
+    right_count = job.sums[node, COUNT] - left.count
+    right_weight = job.sums[node, WEIGHT] - left.weight
     if not (
-        large_enough(left_count, left_weight, least_count, least_weight)
-        and large_enough(right_count, right_weight, least_count, least_weight)
+        large_enough(left.count, left.weight, job.least_count, least_weight)
+        and large_enough(right_count, right_weight, job.least_count, least_weight)
     ):
         return NO_GAIN
-    penalty = units[tree, PENALTY]
-    gain = split_gain(criterion, terms, left_weight + penalty, right_weight + penalty)
-    if constrained:
+    left_mass, right_mass = _masses(job, node, left.weight)
+    gain = split_gain(variant.criterion, terms, left_mass, right_mass)
+    if variant.constrained:
         gain = constrained_gain(
             gain,
-            left_value,
-            sums[node, VALUES],
-            left_weight + penalty,
-            right_weight + penalty,
-            penalty,
-            real(columns[column, DIRECTION]),
-            scores[node, LOWER],
-            scores[node, UPPER],
-            clipping_price,
+            left.value,
+            job.sums[node, VALUES],
+            left_mass,
+            right_mass,
+            job.units[unit, PENALTY],
+            real(job.columns[column, DIRECTION]),
+            job.scores[node, LOWER],
+            job.scores[node, UPPER],
+            job.clipping_price,
         )
     return gain

@@ -1,11 +1,11 @@
-"""Histograms in shared memory.
+"""The search of nodes that store no histograms, and are too large for a warp.
 
-Only 32-bit atomic adds are native there, so a sum is two words, and the carry goes to
-the high one.
+A row is read once for a whole group of drawn columns. One block takes a medium node,
+whose cells never leave it. Blocks share the rows of large nodes, and add their cells
+together in global memory. Between uses, all cells are zero.
 """
 
-import functools
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from cupyx import jit
@@ -14,220 +14,248 @@ from gpuforest.formulas.layout import (
     BINS,
     COUNT,
     DEPTH,
+    GAIN,
     OPEN,
-    SLOT,
     START,
     TREE,
     VALUES,
     WEIGHT,
 )
-from gpuforest.formulas.primitives import Value, integer, real
-from gpuforest.kernels.cuda.collectives import BLOCK, first_beyond, thread_index
+from gpuforest.formulas.primitives import Value, integer
+from gpuforest.formulas.splitting import is_wanted
+from gpuforest.kernels.cuda.collectives import (
+    BLOCK,
+    BLOCK_WARPS,
+    afresh,
+    thread_index,
+    warp_in_grid,
+)
+from gpuforest.kernels.cuda.intrinsics import atomic_add, short_range
+from gpuforest.kernels.cuda.job import Job, Notes, variant
+from gpuforest.kernels.cuda.queues import Queue, enqueue, length_of, locate
+from gpuforest.kernels.cuda.scan import (
+    Column,
+    choose_note,
+    column_of,
+    scan_column,
+    start_note,
+)
+from gpuforest.kernels.cuda.stored import share_of
+from gpuforest.kernels.cuda.tags import tagged_label, tagged_weight
 
-STORING_THREADS = 1024
-STORED_WORDS = 5  # For a bin: the count, and two each for the weight and the value.
-LEAST_SHARE = 1024  # Rows, below which a block's sums cost more to write than to make.
-TILE_CHANNELS = 16  # Channels of one column that a block sums in one pass.
-_ROWS_IN_FLIGHT = 4
+MOST_GROUP = 32
 
 
-def _add_wide(words: Value, cell: Value, gap: Value, amount: Value) -> None:
-    """Add an int64 to the low word at `cell`, and the high one `gap` further on."""
+class Group(NamedTuple):
+    """A run of a node's draws, and the first plane of their cells."""
+
+    node: Value
+    first: Value
+    size: Value
+    plane: Value
+
+
+class Scratch(NamedTuple):
+    """Flat cells in global memory, as int64 and as their 32-bit halves."""
+
+    cells: Value
+    words: Value
+
+
+def queue_unsplit(
+    index: Value,
+    first: Value,
+    least: Value,
+    most: Value,
+    nodes: Value,
+    scores: Value,
+    sums: Value,
+    queue: Queue,
+) -> None:
+    """Queue an open node with no split yet, of over `least` rows and up to `most`."""
+    node = first + index
+    count = integer(sums[node, COUNT])
+    if nodes[node, OPEN] == 1 and scores[node, GAIN] < 0.0:
+        if count > least and count <= most:
+            enqueue(queue, node, count)
+
+
+def _column_cells(job: Job) -> Value:
+    return job.sums.shape[1] * BINS
+
+
+def add_wide(words: Value, cell: Value, amount: Value) -> None:
+    """Add to an int64 by its halves. A bootstrap's weights have no low one."""
     low = np.uint32(amount & 0xFFFFFFFF)
     high = np.uint32((amount >> 32) & 0xFFFFFFFF)
     if low != 0:
-        before = jit.atomic_add(words, cell, low)
+        before = jit.atomic_add(words, 2 * cell, low)
         high += np.uint32(before + low < before)
-    if high != 0:
-        jit.atomic_add(words, cell + gap, high)
+    jit.atomic_add(words, 2 * cell + 1, high)
 
 
-def _read_wide(words: Value, cell: Value, gap: Value) -> Value:
-    return real(np.int32(words[cell + gap])) * 2.0**32 + real(words[cell])
+def _add_rows(job: Job, group: Group, start: Value, stop: Value, words: Value) -> None:
+    """Add some of a node's rows to a group's cells. All the block must call this."""
+    drawn = jit.shared_memory(np.int32, MOST_GROUP)
+    node = afresh(group.node)
+    if thread_index() < group.size:
+        draw = group.first + thread_index()
+        drawn[thread_index()] = column_of(job, node, draw)
+    jit.syncthreads()
+    tree = integer(job.nodes[node, TREE])
+    side = job.nodes[node, DEPTH] & 1
+    offset = np.int32(job.nodes[node, START] + start)
+    # Lanes begin at different columns, so that fewer of their atomics collide.
+    member = np.int32(jit.threadIdx.x % np.uint32(group.size))
+    for entry in short_range(thread_index(), stop - start, BLOCK):
+        position = offset + entry
+        row = job.rows[side, tree, position]
+        weight = 0
+        channel = VALUES
+        if job.tags.size > 0:
+            weight = tagged_weight(job.tags[side, tree, position])
+            channel += tagged_label(job.tags[side, tree, position])
+        elif job.labels.size > 0:
+            channel += job.labels[row, 0]
+        if weight == 0:
+            weight = integer(job.statistics[tree, row, 0])
+        value = weight if job.labels.size > 0 else integer(job.statistics[tree, row, 1])
+        for _ in short_range(group.size):
+            member = member + np.int32(1) if member + 1 < group.size else np.int32(0)
+            if drawn[member] >= 0:
+                plane = group.plane + member * job.sums.shape[1]
+                cell = plane * BINS + job.bins[row, drawn[member]]
+                jit.atomic_add(words, 2 * cell, np.uint32(1))
+                add_wide(words, cell + WEIGHT * BINS, weight)
+                add_wide(words, cell + channel * BINS, value)
+                for output in short_range(1, job.labels.shape[1]):
+                    add_wide(
+                        words, cell + (VALUES + job.labels[row, output]) * BINS, weight
+                    )
+                for field in short_range(2, job.statistics.shape[2]):
+                    amount = integer(job.statistics[tree, row, field])
+                    add_wide(words, cell + (WEIGHT + field) * BINS, amount)
+    jit.syncthreads()
 
 
-def built_node(index: Value, first: Value, first_slot: Value, nodes: Value) -> Value:
-    """Give root `index`, or the one of pair `index` whose histogram is built."""
-    if first == 0:
-        return index + 0
-    left = first + 2 * index
-    return left + integer(nodes[left, SLOT] < first_slot)
-
-
-def count_built_rows(
-    index: Value,
-    first: Value,
-    first_slot: Value,
-    nodes: Value,
-    sums: Value,
-    sizes: Value,
+def _scan_run(
+    job: Job,
+    notes: Notes,
+    group: Group,
+    cells: Value,
+    note: Value,
+    run: Value,
+    runs: Value,
 ) -> None:
-    node = built_node(index, first, first_slot, nodes)
-    sibling = node if first == 0 else first + ((node - first) ^ 1)
-    is_needed = nodes[node, OPEN] + nodes[sibling, OPEN] > 0
-    sizes[index] = integer(sums[node, COUNT]) if is_needed else 0
+    """Have a warp scan one of the `runs` into which a group is divided."""
+    start_note(notes, note)
+    span = np.uint32(group.size + runs - 1) // np.uint32(runs)
+    for member in short_range(run * span, min((run + 1) * span, group.size)):
+        draw = np.int32(group.first + member)
+        number = column_of(job, afresh(group.node), draw)
+        if number >= 0:
+            plane = np.int32(group.plane + member * job.sums.shape[1])
+            column = Column(group.node, draw, number, cells, plane, note)
+            scan_column(job, notes, column, True)
 
 
-@functools.cache
-def storing_kernel(tile_columns: int) -> Callable[..., None]:
-    """Make the kernel that adds rows to stored histograms, 8, 16 or 32 columns a block.
+def _clear_shared(cells: Value, size: Value) -> None:
+    for cell in short_range(thread_index(), size, BLOCK):
+        cells[cell] = 0
 
-    Blocks take equal shares of all the step's rows, however unevenly nodes divide them.
-    A thread loads its row's statistics and bins once. Each lane starts at a different
-    column, and with 32 of them a column is a bank, so lanes never collide.
-    """
-    plane = BINS * tile_columns
-    tile_words = tile_columns // 8
 
-    def store_histograms(
-        first: Value,
-        first_slot: Value,
-        ends: Value,
-        bin_words: Value,
-        statistics: Value,
-        rows: Value,
-        nodes: Value,
-        histograms: Value,
-    ) -> None:
+def search_medium(
+    job: Job, notes: Notes, queue: Queue, width: Value, scratch: Scratch
+) -> None:
+    """Blocks take queued nodes until none is left, and `width` draws at a time."""
+    tickets = jit.shared_memory(np.int64, 1)
+    plane = np.int32(0)
+    if variant.fits_shared:
+        cells = jit.shared_memory(np.int64, None)
         words = jit.shared_memory(np.uint32, None)
-        thread = thread_index()
-        tiles = (bin_words.shape[1] + tile_words - 1) // tile_words
-        shares = integer(jit.gridDim.x) // tiles
-        first_word = integer(jit.blockIdx.x) % tiles * tile_words
-        total = ends[ends.size - 1]
-        share = max((total + shares - 1) // shares, LEAST_SHARE)
-        start = integer(jit.blockIdx.x) // tiles * share
-        stop = min(start + share, total)
-        while start < stop:
-            index = first_beyond(ends, ends.size, start)
-            node = built_node(index, first, first_slot, nodes)
-            offset = nodes[node, START] - (ends[index - 1] if index > 0 else 0)
-            end = min(stop, ends[index])
-            tree = integer(nodes[node, TREE])
-            side = nodes[node, DEPTH] & 1
-            for cell in range(thread, STORED_WORDS * plane, STORING_THREADS):
-                words[cell] = np.uint32(0)
+        if jit.blockIdx.x >= length_of(queue.counters):
+            return
+        _clear_shared(cells, width * _column_cells(job))
+    else:
+        cells = scratch.cells
+        words = scratch.words
+        plane = np.int32(jit.blockIdx.x * width * job.sums.shape[1])
+    first_note = np.int32(jit.blockIdx.x * BLOCK_WARPS)
+    warp = np.int32(thread_index() >> 5)
+    while True:
+        if thread_index() == 0:
+            tickets[0] = atomic_add(queue.counters, 1, 1)
+        jit.syncthreads()
+        if tickets[0] >= length_of(queue.counters):
+            return
+        node = np.int32(queue.items[tickets[0]])
+        first = np.int32(0)
+        while first < job.order_length and is_wanted(
+            first, job.draws, job.scores[node, GAIN]
+        ):
+            limit = job.draws if first < job.draws else job.order_length
+            group = Group(node, first, np.int32(min(width, limit - first)), plane)
+            _add_rows(job, group, 0, integer(job.sums[node, COUNT]), words)
+            _scan_run(job, notes, group, cells, first_note + warp, warp, BLOCK_WARPS)
             jit.syncthreads()
-
-            upcoming = rows[side, tree, offset + min(start + thread, end - 1)]
-            for position in range(start + thread, end, STORING_THREADS):
-                row = upcoming
-                later = min(position + STORING_THREADS, end - 1)
-                upcoming = rows[side, tree, offset + later]
-                weight = integer(statistics[tree, row, 0])
-                value = integer(statistics[tree, row, 1])
-                for turn in jit.range(tile_words, unroll=True):
-                    word = (turn + (thread >> 3)) & (tile_words - 1)
-                    if first_word + word < bin_words.shape[1]:
-                        codes = bin_words[row, first_word + word]
-                        for step in jit.range(8, unroll=True):
-                            byte = (step + thread) & 7
-                            code = (codes >> (8 * byte)) & 255
-                            cell = code * tile_columns + 8 * word + byte
-                            jit.atomic_add(words, cell, np.uint32(1))
-                            _add_wide(words, cell + plane, plane, weight)
-                            _add_wide(words, cell + 3 * plane, plane, value)
+            node = afresh(node)
+            if thread_index() == 0:
+                choose_note(job, notes, node, first_note, first_note + BLOCK_WARPS)
             jit.syncthreads()
-
-            # Four lanes take neighbouring bins, which fill a sector of global memory.
-            slot = first_slot + index
-            for entry in range(thread, plane, STORING_THREADS):
-                local = (entry >> 2) & (tile_columns - 1)
-                code = (entry // (4 * tile_columns)) * 4 + (entry & 3)
-                cell = code * tile_columns + local
-                column = 8 * first_word + local
-                if column < histograms.shape[1] and words[cell] != 0:
-                    jit.atomic_add(histograms, (slot, column, code), real(words[cell]))
-                    for channel in jit.range(WEIGHT, VALUES + 1, unroll=True):
-                        amount = _read_wide(
-                            words, cell + (2 * channel - 1) * plane, plane
-                        )
-                        target = (slot, column, channel * BINS + code)
-                        jit.atomic_add(histograms, target, amount)
-            jit.syncthreads()
-            start = end
-
-    return store_histograms
+            first += group.size
 
 
-def _add_to_tile(
-    words: Value, tile: Value, channel: Value, code: Value, amount: Value
+def add_large(
+    job: Job, queue: Queue, first: Value, draws: Value, width: Value, scratch: Scratch
 ) -> None:
-    if channel // TILE_CHANNELS == tile:
-        cell = (channel % TILE_CHANNELS) * 2 * BINS + code
-        _add_wide(words, cell, BINS, integer(amount))
+    """A block adds a share of the queued rows, for `width` of a pass's `draws`."""
+    groups = (draws + width - 1) // width
+    skipped = jit.blockIdx.x % groups * width
+    size = min(width, draws - skipped)
+    start, stop = share_of(queue, jit.blockIdx.x // groups, jit.gridDim.x // groups)
+    if variant.fits_shared:
+        cells = jit.shared_memory(np.int64, None)
+        words = jit.shared_memory(np.uint32, None)
+    while start < stop:
+        place, before = locate(queue, start)
+        end = min(stop, queue.ends[place])
+        plane = (place * draws + skipped) * job.sums.shape[1]
+        if variant.fits_shared:
+            _clear_shared(cells, size * _column_cells(job))
+            group = Group(queue.items[place], first + skipped, size, 0)
+            _add_rows(job, group, start - before, end - before, words)
+            for cell in range(thread_index(), size * _column_cells(job), BLOCK):
+                if cells[cell] != 0:
+                    atomic_add(scratch.cells, plane * BINS + cell, cells[cell])
+        else:
+            group = Group(queue.items[place], first + skipped, size, plane)
+            _add_rows(job, group, start - before, end - before, scratch.words)
+        start = end
 
 
-def _add_row(
-    words: Value,
-    tile: Value,
-    code: Value,
-    tree: Value,
-    row: Value,
-    statistics: Value,
-    labels: Value,
+def scan_large(
+    job: Job,
+    notes: Notes,
+    queue: Queue,
+    first: Value,
+    draws: Value,
+    runs: Value,
+    cells: Value,
 ) -> None:
-    weight = statistics[tree, row, 0]
-    if tile == 0:
-        jit.atomic_add(words, code, np.uint32(1))
-    _add_to_tile(words, tile, WEIGHT, code, weight)
-    for output in range(labels.shape[1]):
-        _add_to_tile(words, tile, VALUES + labels[row, output], code, weight)
-    for field in range(1, statistics.shape[2]):
-        _add_to_tile(words, tile, WEIGHT + field, code, statistics[tree, row, field])
+    note = np.int32(warp_in_grid())
+    place = np.uint32(note) // np.uint32(runs)
+    if place < length_of(queue.counters):
+        group = Group(
+            np.int32(queue.items[place]),
+            first,
+            draws,
+            np.int32(place * draws * job.sums.shape[1]),
+        )
+        _scan_run(job, notes, group, cells, note, note - place * runs, runs)
 
 
-def fill_tile(
-    words: Value,
-    tile: Value,
-    node: Value,
-    column: Value,
-    skipped: Value,
-    by_column: Value,
-    statistics: Value,
-    labels: Value,
-    rows: Value,
-    nodes: Value,
-    sums: Value,
+def choose_large(
+    place: Value, job: Job, notes: Notes, queue: Queue, runs: Value
 ) -> None:
-    """Sum a node's rows for one column and tile of channels, but not in bin `skipped`.
-
-    The node's totals give that bin, which saves atomics that would all collide where
-    most rows share a value.
-    """
-    channels = min(sums.shape[1] - tile * TILE_CHANNELS, TILE_CHANNELS)
-    jit.syncthreads()
-    for cell in range(thread_index(), channels * 2 * BINS, BLOCK):
-        words[cell] = np.uint32(0)
-    jit.syncthreads()
-    tree = integer(nodes[node, TREE])
-    side = nodes[node, DEPTH] & 1
-    stop = nodes[node, START] + integer(sums[node, COUNT])
-    for start in range(
-        nodes[node, START] + thread_index(), stop, _ROWS_IN_FLIGHT * BLOCK
-    ):
-        # Several rows' bins are loaded before any is used, to overlap their latency.
-        codes = 0
-        for turn in jit.range(_ROWS_IN_FLIGHT, unroll=True):
-            row = rows[side, tree, min(start + turn * BLOCK, stop - 1)]
-            codes |= integer(by_column[column, row]) << (8 * turn)
-        for turn in jit.range(_ROWS_IN_FLIGHT, unroll=True):
-            code = (codes >> (8 * turn)) & 255
-            if start + turn * BLOCK < stop and code != skipped:
-                row = rows[side, tree, start + turn * BLOCK]
-                _add_row(words, tile, code, tree, row, statistics, labels)
-    jit.syncthreads()
-
-
-def read_cell(
-    words: Value,
-    histograms: Value,
-    slot: Value,
-    column: Value,
-    channel: Value,
-    code: Value,
-) -> Value:
-    """Read a stored histogram, or with `slot` -1, the tile that holds the channel."""
-    if slot >= 0:
-        return histograms[slot, column, channel * BINS + code]
-    return _read_wide(words, (channel % TILE_CHANNELS) * 2 * BINS + code, BINS)
+    if place < length_of(queue.counters):
+        choose_note(job, notes, queue.items[place], place * runs, (place + 1) * runs)

@@ -3,217 +3,250 @@
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gpuforest.arrays import Array
-from gpuforest.formulas.layout import BINS, COUNT, OPEN, VALUES
-from gpuforest.kernels.base import Kernels, Routine
-from gpuforest.kernels.cuda import histograms, prediction, rows, warp_search
-from gpuforest.kernels.cuda.block_search import block_search_kernel
-from gpuforest.kernels.cuda.candidates import Variant
-from gpuforest.kernels.cuda.collectives import BLOCK, TILE_ROWS, WARP, running_totals
-from gpuforest.kernels.cuda.compiler import over_items
+from gpuforest.formulas.primitives import Value
+from gpuforest.kernels.base import Kernels, Routine, Work
+from gpuforest.kernels.cuda import prediction, rows, stored, summing
+from gpuforest.kernels.cuda.collectives import BLOCK, WARP
+from gpuforest.kernels.cuda.histograms import Scratch
+from gpuforest.kernels.cuda.queues import Queue
+from gpuforest.kernels.cuda.ranking import rank_splits
+from gpuforest.kernels.cuda.recording import Call, Launch, Replay
+from gpuforest.kernels.cuda.rewriting import flat_arguments, specialised
+from gpuforest.kernels.cuda.searching import Searcher, queue_built
+from gpuforest.kernels.routines import fill
 from gpuforest.kernels.workspace import Paths, Step, Workspace
 
 if TYPE_CHECKING:
     from gpuforest.kernels.cuda.runtime import Runtime
 
-_ONE_BLOCK_SCAN = 8192  # Longer scans go to the array library.
+_ONE_BLOCK_SCAN = 1 << 16  # A longer line, if it is the only one, goes to the library.
+_CLEARED_CELLS = 64 * BLOCK  # By a block, at the most.
 
 
 def _blocks(items: int, per_block: int) -> int:
     return -(-items // per_block)
 
 
+def _transpose(row: Value, column: Value, by_column: Value, block: Value) -> None:
+    block[row, column] = by_column[column, row]
+
+
 class CudaKernels(Kernels):
     batch_rows = 1 << 27
     rounds_per_read = 8
+    least_stored_share = 0.2  # A row costs its sectors, whichever columns are summed.
+    keeps_tables = True
 
     def __init__(self, runtime: "Runtime") -> None:
         self.runtime = runtime
         self.xp, self.device, self.name = runtime.xp, runtime.device, runtime.name
-        self.block_cells = min(1 << 26, runtime.free_bytes() // 32)
+        self.block_cells = max(1, min(1 << 26, runtime.free_bytes() // 32))
+        self._steps: list[Launch | Call] | None = None  # While recording.
+        self._built: tuple[Step, Queue] | None = None
+        self._scratch: Array = None
+        self.scratch_bytes = 0
 
     def activate(self) -> AbstractContextManager[Any]:
         return self.runtime.activate()
+
+    def fitting(self) -> AbstractContextManager[Any]:
+        return self.runtime.fitting()
 
     def free_bytes(self) -> int:
         return self.runtime.free_bytes()
 
     def asarray(self, array: Array) -> Array:
+        is_by_column = isinstance(array, np.ndarray) and array.ndim == 2
+        if (
+            is_by_column
+            and min(array.shape) > 1
+            and array.strides[0] < array.strides[1]
+        ):
+            by_column = self.runtime.asarray(array.T)  # The host would be far slower.
+            block = self.empty(array.shape, by_column.dtype)
+            self.each(_transpose, array.shape, by_column, block)
+            return block
         return self.runtime.asarray(array)
+
+    def download(self, array: Array, target: Array) -> None:
+        self.runtime.download(array, target)
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
+        if self._steps is None:
+            return super().zeros(shape, dtype)
+        array = self.empty(shape, dtype)
+        flat = self.xp.reshape(array, (-1,))
+        self.each(fill, flat.shape[0], 0, flat)
+        return array
+
+    def replayable(self, work: Work) -> Work:
+        if self._steps is not None:
+            return work
+        steps = self._steps = []
+        try:
+            work()
+        finally:
+            self._steps = None
+        return Replay(self.runtime, steps)
+
+    def launch(
+        self,
+        kernel: Routine,
+        blocks: int,
+        threads: int,
+        arguments: tuple[Any, ...],
+        shared_bytes: int = 0,
+        variant: Any = None,
+    ) -> None:
+        kernel, flat = specialised(kernel, variant), flat_arguments(arguments)
+        if self._steps is None:
+            self.runtime.launch(kernel, blocks, threads, flat, shared_bytes)
+        else:
+            self._steps.append(Launch(kernel, blocks, threads, flat, shared_bytes))
+
+    def by_warps(
+        self,
+        kernel: Routine,
+        warps: int,
+        arguments: tuple[Any, ...],
+        variant: Any = None,
+    ) -> None:
+        self.launch(kernel, _blocks(warps * WARP, BLOCK), BLOCK, arguments, 0, variant)
 
     def each(
         self, routine: Routine, shape: int | tuple[int, int], *arguments: Any
     ) -> None:
         if isinstance(shape, int):
-            kernel, items, across = over_items(routine, 1), shape, 1
+            dimensions, size = 1, (shape, 1)
         else:
-            kernel, items, across = (
-                over_items(routine, 2),
-                shape[0] * shape[1],
-                shape[1],
-            )
-        if items:
-            blocks = _blocks(items, BLOCK)
-            self.runtime.launch(kernel, blocks, BLOCK, (items, across, *arguments))
-
-    def _by_warps(self, kernel: Routine, warps: int, *arguments: Any) -> None:
-        threads = warp_search.THREADS
-        self.runtime.launch(kernel, _blocks(warps * WARP, threads), threads, arguments)
-
-    def _running_totals(self, sizes: Array) -> Array:
-        if sizes.shape[0] > _ONE_BLOCK_SCAN:
-            return self.xp.cumulative_sum(sizes)
-        ends = self.empty(sizes.shape[0], self.xp.int64)
-        self.runtime.launch(running_totals, 1, BLOCK, (sizes, ends))
-        return ends
-
-    def histogram_slots(self, wanted: int, columns: int, bins: int) -> Array:
-        cells = (VALUES + 1) * BINS
-        if wanted:
-            wanted = min(wanted, self.free_bytes() // 4 // (8 * columns * cells))
-        return self.empty((wanted, columns, cells))
-
-    def _chunks(self, statistics: Array) -> int:
-        return int(statistics.shape[0] * _blocks(statistics.shape[1], rows.CHUNK_ROWS))
-
-    def magnitudes(self, statistics: Array) -> Array:
-        sums = self.zeros((statistics.shape[0], 2))
-        self.runtime.launch(
-            rows.measure, self._chunks(statistics), BLOCK, (statistics, sums)
+            dimensions, size = 2, (shape[0] * shape[1], shape[1])
+        if not size[0]:
+            return
+        call = Call(
+            specialised(routine), dimensions, flat_arguments((size, *arguments))
         )
-        return sums
+        if self._steps is None:
+            self.runtime.launch(*call.alone())
+        else:
+            self._steps.append(call)
 
-    def weighted_sum(self, values: Array, weights: Array) -> Array:
-        sums, blocks = self.zeros((1, 2)), _blocks(values.shape[0], rows.CHUNK_ROWS)
-        self.runtime.launch(rows.weighted_sum, blocks, BLOCK, (values, weights, sums))
-        return sums[0, :]
+    def queue(self, capacity: int) -> Queue:
+        lists = (self.empty(capacity, self.xp.int64) for _ in range(2))
+        return Queue(self.zeros(2, self.xp.int64), *lists)
+
+    def scratch(self, size: int) -> Scratch:
+        """Give at least `size` bytes of zeros, which their user must leave as zeros."""
+        if self._scratch is None or size > self.scratch_bytes:
+            self._scratch, self.scratch_bytes = None, 0  # To make room.
+            self._scratch = super().zeros(max(size // 8, 1), self.xp.int64)
+            self.scratch_bytes = size
+        return Scratch(
+            self._scratch, self.runtime.reinterpret(self._scratch, self.xp.uint32)
+        )
+
+    def histogram_slots(self, wanted: int, rows: int, columns: int, bins: int) -> Array:
+        cells = columns * stored.COLUMN_CELLS
+        if wanted:
+            wanted = min(wanted, self.spare_bytes() // 4 // (8 * cells))
+        return self.empty((wanted, cells), self.xp.int64)
+
+    def row_tags(self, trees: int, rows: int) -> Array:
+        return self.empty((2, trees, rows), self.xp.uint32)
+
+    def running_totals(self, whole: Array) -> Array:
+        if whole.ndim == 1 and whole.shape[0] > _ONE_BLOCK_SCAN:
+            return self.runtime.cumulative_sum(whole)
+        lines = self.asarray(whole[None, :] if whole.ndim == 1 else whole)
+        totals = self.empty(lines.shape, whole.dtype)
+        if lines.shape[0]:
+            self.launch(summing.running_totals, lines.shape[0], BLOCK, (lines, totals))
+        return self.xp.reshape(totals, whole.shape)
+
+    def _measure_chunks(
+        self, values: Array, is_signed: bool, maxima: Array, digits: Array
+    ) -> None:
+        size = (maxima.shape[0] * maxima.shape[1], summing.THREADS)
+        self.launch(summing.find_maxima, *size, (values, maxima))
+        self.launch(summing.add_digits, *size, (values, is_signed, maxima, digits))
+
+    def add_by_leaf(
+        self, amounts: Array, scales: Array, leaves: Array, sums: Array
+    ) -> None:
+        if sums.shape[0] > summing.SHARED_LEAVES:
+            return super().add_by_leaf(amounts, scales, leaves, sums)
+        blocks = amounts.shape[0] * _blocks(amounts.shape[1], summing.LEAF_CHUNK_ROWS)
+        self.launch(summing.add_by_leaf, blocks, BLOCK, (amounts, scales, leaves, sums))
+
+    def _stale(self, space: Workspace, first_slot: int, slots: int) -> Array:
+        """Give the flat cells of some slots, or none if there are not so many."""
+        stop = first_slot + slots
+        if first_slot < 0 or stop > space.histograms.shape[0]:
+            first_slot = stop = 0
+        return self.xp.reshape(space.histograms[first_slot:stop, :], (-1,))
 
     def plant(self, space: Workspace) -> None:
-        arrays = (space.statistics, space.labels, space.units, space.rows, space.sums)
-        self.runtime.launch(rows.plant, self._chunks(space.statistics), BLOCK, arrays)
-
-    def _store_histograms(self, space: Workspace, step: Step) -> None:
-        runtime, (first, count, first_slot, _) = self.runtime, step
-        families = count // 2 if first else count
-        sizes = self.empty(families, self.xp.int64)
-        arrays = (space.nodes, space.sums, sizes)
-        self.each(histograms.count_built_rows, families, first, first_slot, *arrays)
-        space.histograms[first_slot : first_slot + families, ...] = 0.0
-
-        column_bytes = 4 * histograms.STORED_WORDS * BINS
-        row_bytes, width = space.bins.shape[1], 32
-        while width * column_bytes > runtime.shared_bytes or width >= 2 * row_bytes:
-            width //= 2
-        tiles = _blocks(row_bytes, width)
-        # One wave of blocks is enough where it fills the GPU nearly evenly.
-        waves = (
-            1 if runtime.multiprocessors % tiles <= runtime.multiprocessors // 16 else 4
+        trees, n_rows, _ = space.statistics.shape
+        stale = self._stale(space, 0, trees)
+        blocks = max(
+            trees * _blocks(n_rows, rows.CHUNK_ROWS), stale.shape[0] // _CLEARED_CELLS
         )
-        shares = max(1, waves * runtime.multiprocessors // tiles)
-        runtime.launch(
-            histograms.storing_kernel(width),
-            shares * tiles,
-            histograms.STORING_THREADS,
-            (
-                first,
-                first_slot,
-                self._running_totals(sizes),
-                runtime.reinterpret(space.bins, self.xp.int64),
-                space.statistics,
-                space.rows,
-                space.nodes,
-                space.histograms,
-            ),
-            width * column_bytes,
-        )
+        arrays = (space.statistics, space.labels, space.units, space.rows, space.tags)
+        self.launch(rows.plant, blocks, BLOCK, (*arrays, space.sums, stale))
 
     def find_splits(self, space: Workspace, step: Step) -> None:
-        xp, search, (first, count, first_slot, may_read) = self.xp, space.search, step
-        variant = Variant(
-            search.criterion,
-            search.random_cuts,
-            search.constrained,
-            search.has_categories,
-        )
-        shared = (
-            search.draws,
-            search.order_length,
-            search.least_count,
-            search.clipping_price,
-            search.orderings,
-            search.smoothing,
-            space.columns,
-            space.centres,
-            space.orders,
-            space.labels,
-            space.statistics,
-            space.rows,
-            space.units,
-            space.nodes,
-            space.scores,
-            space.sums,
-            space.left_sums,
-            space.sets,
-        )
-        if search.stop_at_constant:
-            arrays = (space.statistics, space.rows, space.nodes, space.sums)
-            self._by_warps(rows.close_constant, count, first, count, *arrays)
-        chosen, fewest_rows = self.empty(0, xp.int64), 0
-        width, tile_bytes = search.order_length, 0
-        if first_slot >= 0:
-            self._store_histograms(space, step)
+        searcher, built = Searcher(self, space, step), self._built
+        self._built = None
+        if space.search.stop_at_constant:
+            searcher.close_constant()
+        if step.first_slot < 0:
+            searcher.search_rows()
+        elif built is not None and built[0] == step:
+            searcher.search_stored(built[1])
         else:
-            kernel = warp_search.warp_search_kernel(variant)
-            self._by_warps(kernel, count, first, count, space.bins, *shared)
-            fewest_rows, width = warp_search.SMALL_ROWS + 1, search.draws
-            tile_bytes = 8 * BINS * min(space.sums.shape[1], histograms.TILE_CHANNELS)
-            if may_read and count * width > 64 * self.runtime.multiprocessors:
-                level = slice(first, first + count)
-                is_large = space.sums[level, COUNT] >= fewest_rows
-                chosen = xp.nonzero(is_large & (space.nodes[level, OPEN] == 1))[0]
-                count = chosen.shape[0]
-        if not count:
-            return
-        notes = (
-            self.empty((count, search.draws)),
-            self.empty((count, search.draws), xp.int64),
-        )
-        inputs = (chosen, *notes, space.by_column, space.histograms)
-        for is_recording, blocks in ((False, count * width), (True, count)):
-            arguments = (is_recording, first, first_slot, fewest_rows, *inputs, *shared)
-            self.runtime.launch(
-                block_search_kernel(variant), blocks, BLOCK, arguments, tile_bytes
-            )
+            searcher.search_stored(queue_built(self, space, step))
 
-    def partition(self, space: Workspace, parents: Array) -> None:
-        xp, count = self.xp, parents.shape[0]
-        tiles = self.empty(count, xp.int64)
-        self.each(rows.count_tiles, count, parents, space.nodes, space.sums, tiles)
-        full = space.rows.shape[1] * space.rows.shape[2] // TILE_ROWS + 1
-        most = full + min(count, full)
+    def partition(
+        self, space: Workspace, parents: Array, step: Step | None = None
+    ) -> None:
+        count, total = parents.shape[0], space.rows.shape[1] * space.rows.shape[2]
+        stale = self._stale(space, -1 if step is None else step.first_slot, count)
+        if step is not None and step.first_slot >= 0:
+            # Queued now, to share a launch with the routines before it.
+            self._built = step, queue_built(self, space, step)
+        # Long tiles make fewer atomic adds; short ones fill a GPU with fewer rows.
+        tile_rows = WARP * (WARP if total >= 1 << 22 else rows.STRIPES)
+        queue = self.queue(min(count, total // tile_rows))
+        cursors, tables = self.empty(count, self.xp.int64), (space.nodes, space.sums)
+        self.each(rows.queue_parent, count, parents, tile_rows, *tables, queue, cursors)
+        warps = max(
+            count + total // tile_rows, stale.shape[0] * BLOCK // WARP // _CLEARED_CELLS
+        )
+        lists = (space.sets, space.rows, space.tags, stale)
         arguments = (
             parents,
-            self._running_totals(tiles),
+            tile_rows,
+            queue,
+            cursors,
             space.by_column,
-            space.nodes,
-            space.sums,
-            space.sets,
-            space.rows,
-            self.empty(most, xp.int64),
-            self.empty((most, WARP), xp.uint8),
+            *tables,
+            *lists,
         )
-        lefts = self.empty(most, xp.int64)
-        self._by_warps(rows.mark_tiles, most, *arguments, lefts)
-        self._by_warps(
-            rows.move_rows, most + count, *arguments, self._running_totals(lefts)
-        )
+        self.by_warps(rows.partition, warps, arguments)
+
+    def rank_splits(self, space: Workspace, ranking: Array) -> None:
+        trees, splits = ranking.shape
+        heaps = self.empty((trees * WARP, 2 * splits // WARP + 2), self.xp.int64)
+        self.by_warps(rank_splits, trees, (space.nodes, space.scores, heaps, ranking))
 
     def assign_bins(
         self, block: Array, sources: Array, edges: Array, bins: Array
     ) -> None:
         words = self.runtime.reinterpret(bins, self.xp.int64)
         blocks = _blocks(block.shape[0], BLOCK) * words.shape[1]
-        self.runtime.launch(
+        self.launch(
             prediction.assign_bins, blocks, BLOCK, (block, sources, edges, words)
         )
 
@@ -229,7 +262,7 @@ class CudaKernels(Kernels):
             return super().add_leaf_values(bins, paths, values, totals)
         view, (n_rows, row_bytes) = self.runtime.reinterpret, bins.shape
         links = view(paths.links, self.xp.int64)
-        self.runtime.launch(
+        self.launch(
             prediction.add_leaf_values,
             _blocks(n_rows, BLOCK),
             BLOCK,

@@ -1,9 +1,12 @@
-"""Passes over the trees' rows: measuring, planting and partitioning them."""
+"""Passes over the trees' rows: listing them, looking for variation, and partitioning.
+
+No sum depends on the order of a node's rows, so each warp claims room with an atomic
+add, and one pass is enough.
+"""
 
 import numpy as np
 from cupyx import jit
 
-from gpuforest.formulas.elementary import magnitude
 from gpuforest.formulas.fixed_point import row_amount, whole_value, whole_weight
 from gpuforest.formulas.layout import (
     CHILD,
@@ -23,146 +26,137 @@ from gpuforest.formulas.routing import COLUMN_SHIFT, goes_right
 from gpuforest.formulas.splitting import departs
 from gpuforest.kernels.cuda.collectives import (
     BLOCK,
-    ROWS_PER_LANE,
-    TILE_ROWS,
     WARP,
     block_scan,
-    count_stripes,
-    first_beyond,
     from_lane,
     lane_index,
-    stripe_byte,
+    lanes_where,
+    marks_before,
     thread_index,
-    warp_in_grid,
     warp_sum,
 )
+from gpuforest.kernels.cuda.intrinsics import atomic_add, count_bits
+from gpuforest.kernels.cuda.queues import Queue, enqueue_tiles, tile_of_warp
+from gpuforest.kernels.cuda.tags import make_tag
 
-CHUNK_ROWS = BLOCK * ROWS_PER_LANE
+STRIPES = 8  # A warp loads this many runs of 32 rows before it uses any.
+CHUNK_ROWS = BLOCK * STRIPES
+CONSTANT_TILE_ROWS = 2048
 
 
-def _first_row(statistics: Value) -> tuple[Value, Value]:
-    """Give the tree of this block's chunk, and this thread's first row in it."""
-    chunks = (statistics.shape[1] + CHUNK_ROWS - 1) // CHUNK_ROWS
-    tree = integer(jit.blockIdx.x) // chunks
-    start = (integer(jit.blockIdx.x) - tree * chunks) * CHUNK_ROWS
-    return tree, start + (thread_index() >> 5) * TILE_ROWS + lane_index()
+def _clear(stale: Value) -> None:
+    """Zero the histograms that are built next, which spares a launch of its own."""
+    first = integer(jit.blockIdx.x) * BLOCK + thread_index()
+    for cell in range(first, stale.size + 0, integer(jit.gridDim.x) * BLOCK):
+        stale[cell] = 0
 
 
 def _add_block_sum(sums: Value, line: Value, field: Value, amount: Value) -> None:
-    _, total = block_scan(amount)
+    _, total = block_scan(integer(amount))
     if thread_index() == 0:
-        jit.atomic_add(sums, (line, field), total)
-
-
-def measure(statistics: Value, sums: Value) -> None:
-    tree, first = _first_row(statistics)
-    weights = 0.0
-    values = 0.0
-    for stripe in jit.range(ROWS_PER_LANE, unroll=True):
-        row = first + stripe * WARP
-        if row < statistics.shape[1]:
-            weights += statistics[tree, row, 0]
-            for field in range(1, statistics.shape[2]):
-                values += magnitude(statistics[tree, row, field])
-    _add_block_sum(sums, tree, 0, weights)
-    _add_block_sum(sums, tree, 1, values)
-
-
-def weighted_sum(values: Value, weights: Value, sums: Value) -> None:
-    total = 0.0
-    total_weight = 0.0
-    for stripe in jit.range(ROWS_PER_LANE, unroll=True):
-        row = integer(jit.blockIdx.x) * CHUNK_ROWS + stripe * BLOCK + thread_index()
-        if row < values.size:
-            weight = weights[row] if weights.size > 0 else 1.0
-            total += weight * values[row]
-            total_weight += weight
-    _add_block_sum(sums, 0, 0, total)
-    _add_block_sum(sums, 0, 1, total_weight)
+        atomic_add(sums, (line, field), real(total))
 
 
 def plant(
-    statistics: Value, labels: Value, units: Value, rows: Value, sums: Value
+    statistics: Value,
+    labels: Value,
+    units: Value,
+    rows: Value,
+    tags: Value,
+    sums: Value,
+    stale: Value,
 ) -> None:
-    """Chunks join a root's list as they finish: no sum depends on the rows' order."""
     claimed = jit.shared_memory(np.float64, 1)
-    tree, first = _first_row(statistics)
-    weight_scale = units[tree, WEIGHT_SCALE]
-    value_scale = units[tree, VALUE_SCALE]
-    marks = 0
-    count = 0.0
+    _clear(stale)
+    chunks = (statistics.shape[1] + CHUNK_ROWS - 1) // CHUNK_ROWS
+    tree = integer(jit.blockIdx.x) // chunks
+    if tree >= statistics.shape[0]:
+        return
+    first = (jit.blockIdx.x - tree * chunks) * CHUNK_ROWS
+    first += (thread_index() >> 5) * WARP * STRIPES + lane_index()
+    marks = np.uint32(0)
     weights = 0.0
-    for stripe in jit.range(ROWS_PER_LANE, unroll=True):
+    for stripe in jit.range(STRIPES, unroll=True):
         row = first + stripe * WARP
         if row < statistics.shape[1]:
-            weight = whole_weight(statistics[tree, row, 0], weight_scale)
+            weight = whole_weight(statistics[tree, row, 0], units[tree, WEIGHT_SCALE])
             statistics[tree, row, 0] = weight
             for field in range(1, statistics.shape[2]):
                 value = statistics[tree, row, field]
-                statistics[tree, row, field] = whole_value(value, value_scale)
-            marks |= integer(weight > 0.0) << (8 * stripe)
-            count += real(weight > 0.0)
+                statistics[tree, row, field] = whole_value(
+                    value, units[tree, VALUE_SCALE]
+                )
+            marks |= np.uint32(integer(weight > 0.0) << stripe)
             weights += weight
     _add_block_sum(sums, tree, WEIGHT, weights)
     for channel in range(sums.shape[1] - VALUES):
         total = 0.0
-        for stripe in jit.range(ROWS_PER_LANE, unroll=True):
-            if stripe_byte(marks, stripe) == 1:
+        for stripe in jit.range(STRIPES, unroll=True):
+            if (marks >> stripe) & 1:
                 total += row_amount(
                     statistics, labels, tree, first + stripe * WARP, channel
                 )
         _add_block_sum(sums, tree, VALUES + channel, total)
 
-    through, block_count = block_scan(count)
+    through, block_count = block_scan(integer(count_bits(marks)))
     if thread_index() == 0:
-        claimed[0] = jit.atomic_add(sums, (tree, COUNT), block_count)
+        claimed[0] = atomic_add(sums, (tree, COUNT), real(block_count))
     jit.syncthreads()
-    position = integer(claimed[0] + from_lane(through - count, 0))
-    before, totals = count_stripes(marks)
-    for stripe in jit.range(ROWS_PER_LANE, unroll=True):
-        if stripe_byte(marks, stripe) == 1:
-            rows[0, tree, position + stripe_byte(before, stripe)] = (
-                first + stripe * WARP
-            )
-        position += stripe_byte(totals, stripe)
+    position = integer(claimed[0]) + from_lane(through - count_bits(marks), 0)
+    for stripe in jit.range(STRIPES, unroll=True):
+        listed = lanes_where((marks >> stripe) & 1 == 1)
+        if (marks >> stripe) & 1:
+            row = first + stripe * WARP
+            rows[0, tree, position + marks_before(listed)] = row
+            if tags.size > 0:
+                tag = make_tag(labels[row, 0], integer(statistics[tree, row, 0]))
+                tags[0, tree, position + marks_before(listed)] = tag
+        position += count_bits(listed)
 
 
-def close_constant(
+def queue_open(
+    index: Value, first: Value, nodes: Value, sums: Value, queue: Queue
+) -> None:
+    count = integer(sums[first + index, COUNT]) * nodes[first + index, OPEN]
+    enqueue_tiles(queue, index, count, CONSTANT_TILE_ROWS)
+
+
+def find_variation(
     first: Value,
-    count: Value,
+    queue: Queue,
     statistics: Value,
     rows: Value,
     nodes: Value,
     sums: Value,
+    varies: Value,
 ) -> None:
-    """A warp closes a node whose targets are all equal; mostly it stops at once."""
-    node = first + warp_in_grid()
-    if node >= first + count:
+    """A warp looks in a tile for a target unlike the rest; mostly it stops at once."""
+    index, tile = tile_of_warp(queue, varies.size + 0)
+    if index < 0:
         return
-    if nodes[node, OPEN] == 0:
-        return
-    tree = integer(nodes[node, TREE])
+    node = first + index
     size = sums[node, COUNT]
-    for start in range(0, integer(size), WARP):
-        position = nodes[node, START] + min(start + lane_index(), integer(size) - 1)
+    tree = integer(nodes[node, TREE])
+    stop = min(integer(size), (tile + 1) * CONSTANT_TILE_ROWS) * nodes[node, OPEN]
+    for start in range(tile * CONSTANT_TILE_ROWS, stop, WARP):
+        position = nodes[node, START] + min(start + lane_index(), stop - 1)
         row = rows[nodes[node, DEPTH] & 1, tree, position]
-        differences = np.int32(0)
+        differs = False
         for field in range(1, statistics.shape[2]):
             value = statistics[tree, row, field]
             total = sums[node, WEIGHT + field]
-            if departs(
+            differs |= departs(
                 value, statistics[tree, row, 0], total, sums[node, WEIGHT], size
-            ):
-                differences = np.int32(1)
-        if warp_sum(differences) > 0:
+            )
+        if lanes_where(differs) != 0:
+            if lane_index() == 0:
+                atomic_add(varies, index, 1)
             return
-    jit.syncwarp()
-    if lane_index() == 0:
-        nodes[node, OPEN] = 0
 
 
-# A stable partition. A parent of one tile takes one warp. Larger ones have their tiles
-# marked and counted first, so that each tile then knows where its rows go.
+def close_constant(index: Value, first: Value, varies: Value, nodes: Value) -> None:
+    if varies[index] == 0:
+        nodes[first + index, OPEN] = 0
 
 
 def _rows_to_move(parent: Value, nodes: Value, sums: Value) -> Value:
@@ -176,119 +170,75 @@ def _rows_to_move(parent: Value, nodes: Value, sums: Value) -> Value:
     return integer(sums[parent, COUNT])
 
 
-def count_tiles(
-    index: Value, parents: Value, nodes: Value, sums: Value, tiles: Value
+def queue_parent(
+    index: Value,
+    parents: Value,
+    tile_rows: Value,
+    nodes: Value,
+    sums: Value,
+    queue: Queue,
+    cursors: Value,
 ) -> None:
-    count = _rows_to_move(parents[index], nodes, sums)
-    tiles[index] = (count + TILE_ROWS - 1) // TILE_ROWS if count > TILE_ROWS else 0
+    cursors[index] = 0
+    enqueue_tiles(queue, index, _rows_to_move(parents[index], nodes, sums), tile_rows)
 
 
-def _mark_left(
-    parent: Value,
-    offset: Value,
-    count: Value,
+def partition(
+    parents: Value,
+    tile_rows: Value,
+    queue: Queue,
+    cursors: Value,
     by_column: Value,
     nodes: Value,
+    sums: Value,
     sets: Value,
     rows: Value,
-) -> Value:
+    tags: Value,
+    stale: Value,
+) -> None:
+    """A warp marks a tile's left rows, claims room for both sides, and moves them.
+
+    A cursor holds the right rows so far in its high half, and the left in its low.
+    """
+    _clear(stale)
+    index, tile = tile_of_warp(queue, parents.size + 0)
+    if index < 0:
+        return
+    parent = parents[index]
+    count = _rows_to_move(parent, nodes, sums)
+    if count == 0:
+        return
+    size = min(count - tile * tile_rows, tile_rows)
     split = integer(nodes[parent, SPLIT])
     side = nodes[parent, DEPTH] & 1
     tree = integer(nodes[parent, TREE])
-    start = integer(nodes[parent, START])
-    marks = 0
-    for stripe in jit.range(ROWS_PER_LANE, unroll=True):
-        # Reading past the end is avoided by repeating a row, so that loads can overlap.
-        position = offset + stripe * WARP + lane_index()
-        row = rows[side, tree, start + min(position, count - 1)]
-        code = integer(by_column[split >> COLUMN_SHIFT, row])
-        is_left = (position < count) & (not goes_right(split, code, sets, parent))
-        marks |= integer(is_left) << (8 * stripe)
-    return marks
+    first = nodes[parent, START] + tile * tile_rows
+    marks = np.uint32(0)
+    for start in range(0, size, STRIPES * WARP):
+        for stripe in jit.range(STRIPES, unroll=True):
+            # Repeating the last row avoids a branch, so that the loads can overlap.
+            offset = start + stripe * WARP + lane_index()
+            row = rows[side, tree, first + min(offset, size - 1)]
+            code = integer(by_column[split >> COLUMN_SHIFT, row])
+            is_left = (offset < size) & (not goes_right(split, code, sets, parent))
+            marks |= np.uint32(integer(is_left) << (offset >> 5))
 
-
-def _first_tile(index: Value, tile_ends: Value) -> Value:
-    return tile_ends[index - 1] if index > 0 else 0
-
-
-def mark_tiles(
-    parents: Value,
-    tile_ends: Value,
-    by_column: Value,
-    nodes: Value,
-    sums: Value,
-    sets: Value,
-    rows: Value,
-    owners: Value,
-    tile_marks: Value,
-    lefts: Value,
-) -> None:
-    tile = warp_in_grid()
-    if tile >= lefts.size:
-        return
-    index = 0
-    left = np.int32(0)
-    if tile < tile_ends[tile_ends.size - 1]:
-        index = first_beyond(tile_ends, tile_ends.size, tile)
-        parent = parents[index]
-        offset = (tile - _first_tile(index, tile_ends)) * TILE_ROWS
-        count = integer(sums[parent, COUNT])
-        marks = _mark_left(parent, offset, count, by_column, nodes, sets, rows)
-        bits = 0
-        for stripe in jit.range(ROWS_PER_LANE, unroll=True):
-            bits |= stripe_byte(marks, stripe) << stripe
-            left += np.int32(stripe_byte(marks, stripe))
-        tile_marks[tile, lane_index()] = np.uint8(bits)
-        left = warp_sum(left)
-    if lane_index() == 0:
-        owners[tile] = index
-        lefts[tile] = left
-
-
-def move_rows(
-    parents: Value,
-    tile_ends: Value,
-    by_column: Value,
-    nodes: Value,
-    sums: Value,
-    sets: Value,
-    rows: Value,
-    owners: Value,
-    tile_marks: Value,
-    left_ends: Value,
-) -> None:
-    """The first warps take large parents' tiles; the rest, a small parent each."""
-    tile = warp_in_grid()
-    index = tile - owners.size
-    if index >= parents.size or (index < 0 and tile >= tile_ends[tile_ends.size - 1]):
-        return
-    parent = parents[owners[tile] if index < 0 else index]
-    count = _rows_to_move(parent, nodes, sums)
-    offset = 0
-    lefts = 0
-    marks = 0
-    if index < 0:
-        first_tile = _first_tile(owners[tile], tile_ends)
-        offset = (tile - first_tile) * TILE_ROWS
-        lefts = _first_tile(tile, left_ends) - _first_tile(first_tile, left_ends)
-        bits = integer(tile_marks[tile, lane_index()])
-        for stripe in jit.range(ROWS_PER_LANE, unroll=True):
-            marks |= ((bits >> stripe) & 1) << (8 * stripe)
-    elif count == 0 or count > TILE_ROWS:
-        return
-    else:
-        marks = _mark_left(parent, offset, count, by_column, nodes, sets, rows)
-
-    side = nodes[parent, DEPTH] & 1
-    tree = integer(nodes[parent, TREE])
-    start = integer(nodes[parent, START])
-    left_count = integer(sums[parent + nodes[parent, CHILD], COUNT])
-    before, totals = count_stripes(marks)
-    for stripe in jit.range(ROWS_PER_LANE, unroll=True):
-        position = offset + stripe * WARP + lane_index()
-        if position < count:
-            target = lefts + stripe_byte(before, stripe)
-            if stripe_byte(marks, stripe) == 0:
-                target = left_count + position - target
-            rows[1 - side, tree, start + target] = rows[side, tree, start + position]
-        lefts += stripe_byte(totals, stripe)
+    lefts = integer(warp_sum(count_bits(marks)))
+    claimed = 0
+    if count > tile_rows and lane_index() == 0:
+        claimed = atomic_add(cursors, index, ((size - lefts) << 32) | lefts)
+    claimed = from_lane(claimed, 0)
+    left = nodes[parent, START] + (claimed & 0xFFFFFFFF)
+    right = nodes[parent + nodes[parent, CHILD] + 1, START] + (claimed >> 32)
+    for start in range(0, size, WARP):
+        is_left = (marks >> (start >> 5)) & 1 == 1
+        stripe_marks = lanes_where(is_left)
+        before = marks_before(stripe_marks)
+        if start + lane_index() < size:
+            source = first + start + lane_index()
+            target = left + before if is_left else right + lane_index() - before
+            rows[1 - side, tree, target] = rows[side, tree, source]
+            if tags.size > 0:
+                tags[1 - side, tree, target] = tags[side, tree, source]
+        left += count_bits(stripe_marks)
+        right += WARP - count_bits(stripe_marks)

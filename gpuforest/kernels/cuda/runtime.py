@@ -1,9 +1,11 @@
 """Every CuPy-specific host call. The tests' emulator stands in for `Runtime`."""
 
 import functools
+import logging
 import os
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import array_api_compat.cupy
@@ -11,10 +13,22 @@ import cupy
 import numpy as np
 
 from gpuforest.arrays import Array, Namespace, to_host
-from gpuforest.kernels.cuda.compiler import HEADERS, Function, Signature, transpile
+from gpuforest.kernels.base import Refusal
+from gpuforest.kernels.cuda.compiler import HEADERS, Signature, transpile
+from gpuforest.kernels.cuda.recording import Launch
+from gpuforest.kernels.cuda.rewriting import Function
 
-_NARROW_BYTES = 2**31
+_NARROW_ITEMS = 2**31
+_LOADING_SECONDS = 0.1  # A kernel that took longer was not on disk.
 _SCALARS = {bool: np.bool_, int: np.int64, float: np.float64}
+
+
+@functools.cache
+def _explain_wait() -> None:
+    logging.getLogger("gpuforest").warning(
+        "gpuforest is compiling its CUDA kernels for this GPU, which takes some "
+        "seconds. Later runs load them from disk."
+    )
 
 
 @functools.cache
@@ -31,16 +45,36 @@ def _load(
     is_narrow = all(part[2] for part in key if isinstance(part, tuple))
     source = transpile(kernel, signature, threads, is_narrow)
     loaded = cupy.RawKernel(HEADERS + source.code, source.name, source.options)
+    start = time.thread_time()
+    loaded.compile()
+    if time.thread_time() - start > _LOADING_SECONDS:
+        _explain_wait()
     if "extern " in source.code.replace('extern "C"', ""):  # Dynamic shared memory.
         limit = runtime.shared_bytes - loaded.shared_size_bytes
         loaded.max_dynamic_shared_size_bytes = limit
     return loaded.kernel
 
 
+def _pool_in_use() -> Any:
+    """Give the CuPy pool that new arrays come from; None under RMM and the like."""
+    owner = getattr(cupy.cuda.get_allocator(), "__self__", None)
+    return owner if isinstance(owner, cupy.cuda.MemoryPool) else None
+
+
+def _allocate(size: int) -> Any:
+    """Take memory from the driver, with what CuPy's own pool has spare if need be."""
+    try:
+        return cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
+    except cupy.cuda.runtime.CUDARuntimeError:
+        cupy.get_default_memory_pool().free_all_blocks()
+    return cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
+
+
 class Runtime:
     """One GPU. Work goes to the caller's current stream."""
 
     xp: Namespace = array_api_compat.cupy
+    uses_graphs = True
 
     def __init__(self, index: int) -> None:
         self.name = f"cuda:{index}"
@@ -54,10 +88,40 @@ class Runtime:
         context: AbstractContextManager[Any] = cupy.cuda.Device(self.device.id)
         return context
 
+    @contextmanager
+    def fitting(self) -> Iterator[None]:
+        """Pool a fit's memory apart from CuPy's, so that it all goes back afterwards.
+
+        An allocator that the user has chosen is used as it is.
+        """
+        default = cupy.get_default_memory_pool()
+        with self.activate():
+            allocator: AbstractContextManager[Any] = nullcontext()
+            if _pool_in_use() is default:
+                own = cupy.cuda.MemoryPool(_allocate)
+                if limit := default.get_limit():
+                    default.free_all_blocks()
+                    own.set_limit(max(1, limit - default.total_bytes()))
+                allocator = cupy.cuda.using_allocator(own.malloc)
+            try:
+                with allocator:
+                    yield
+            except Refusal:
+                raise
+            except MemoryError as error:
+                raise MemoryError(
+                    f"The fit ran out of memory on {self.name} or on the host, even in "
+                    f"its smallest batches ({error}). Free some, fit fewer rows or "
+                    "smaller trees, or use device='cpu'."
+                ) from error
+
     def free_bytes(self) -> int:
-        pool = cupy.get_default_memory_pool()
-        with self.activate():  # The pool answers for the current GPU.
-            free = self.device.mem_info[0] + pool.free_bytes()
+        default, pool = cupy.get_default_memory_pool(), _pool_in_use()
+        with self.activate():  # A pool answers for the current GPU.
+            free, total = self.device.mem_info
+            if pool is None:  # It may hold all the memory, and yet have most to give.
+                return int(total)
+            free += pool.free_bytes() + (pool is not default) * default.free_bytes()
             limit = pool.get_limit()
             return int(min(free, limit - pool.used_bytes()) if limit else free)
 
@@ -74,12 +138,33 @@ class Runtime:
             [
                 kind
                 if (kind := type(value)) in _SCALARS
-                else (value.dtype, value.ndim, value.nbytes < _NARROW_BYTES)
+                else (value.dtype, value.ndim, value.size < _NARROW_ITEMS)
                 for value in arguments
             ]
         )
         loaded = _load(kernel, key, threads, self)
         loaded((blocks,), (threads,), tuple(arguments), shared_bytes)
+
+    def capture(self, launches: Sequence[Launch]) -> Any:
+        """Make a graph of kernels that have run before, and so are loaded.
+
+        The caller's stream may be the default one, which cannot capture.
+        """
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                for launch in launches:
+                    self.launch(*launch)
+            finally:
+                graph = stream.end_capture()
+        return graph
+
+    def download(self, array: Array, target: Array) -> None:
+        array.get(out=target)
+
+    def cumulative_sum(self, line: Array) -> Array:
+        """With an axis, as array-api-compat gives it one, CuPy would not use CUB."""
+        return cupy.cumsum(line)
 
     def asarray(self, array: Array) -> Array:
         """Give an array from anywhere as a C-contiguous one on this GPU."""

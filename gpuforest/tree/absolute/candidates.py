@@ -10,7 +10,7 @@ from gpuforest.formulas.layout import (
     NO_GAIN,
     OPEN,
     SUPPORT,
-    TREE,
+    UNIT,
 )
 from gpuforest.formulas.primitives import Value, anywhere, integer, real, where
 from gpuforest.formulas.routing import cut_between
@@ -258,7 +258,7 @@ def _judge_cut(
     while anywhere(is_cut):
         end = base + size_of(starts, owner, CELLS) - 1
         node = size_of(starts, owner, NODE)
-        least_weight = units[nodes[node, TREE], LEAST_WEIGHT]
+        least_weight = units[nodes[node, UNIT], LEAST_WEIGHT]
         left_count = left_sum(draw, base, lowest, last, SIZE, table)
         left = left_sum(draw, base, lowest, last, MASS, table)
         right = table[draw, end, MASS] - left

@@ -10,12 +10,16 @@ from gpuforest.formulas.layout import (
     NO_GAIN,
     SET_BYTES,
     SPLIT,
-    TREE,
+    UNIT,
     WEIGHT,
     WEIGHT_SCALE,
 )
 from gpuforest.formulas.primitives import Value, anywhere, integer, real, where
-from gpuforest.formulas.routing import follows_majority, pack_category_split, pack_split
+from gpuforest.formulas.routing import (
+    level_goes_left,
+    pack_category_split,
+    threshold_split,
+)
 from gpuforest.kernels.base import Kernels
 from gpuforest.kernels.workspace import Workspace
 from gpuforest.tree.absolute.candidates import (
@@ -95,7 +99,7 @@ def _record_set(
     is_new: Value,
     line: Value,
     last: Value,
-    others_left: Value,
+    left_count: Value,
     draw: Value,
     owner: Value,
     starts: Value,
@@ -103,6 +107,9 @@ def _record_set(
     places: Value,
     sets: Value,
 ) -> None:
+    count = real(size_of(starts, owner, ROWS))
+    never = count < 0.0
+    others_left = level_goes_left(never, never, left_count, count)
     others = where(others_left, 255, 0)
     for byte in range(SET_BYTES):
         sets[line, byte] = where(is_new, others, integer(sets[line, byte]))
@@ -112,10 +119,8 @@ def _record_set(
         slot = minimum(step, cells - 1)
         place = places[draw, starts[owner, CELLS] + slot]
         code = code_of(slot, draw, owner, starts, codes)
-        differs = (
-            is_new & (step < cells) & (place >= 0) & ((place <= last) != others_left)
-        )
-        flip = integer(differs) << (code & 7)
+        is_left = level_goes_left(place >= 0, place <= last, left_count, count)
+        flip = integer(is_new & (step < cells) & (is_left != others_left)) << (code & 7)
         sets[line, code >> 3] = sets[line, code >> 3] ^ flip
         step += 1
 
@@ -150,7 +155,7 @@ def _record_split(
     weight = left_sum(draw, base, lowest, last, MASS, table)
     left_sums[node, COUNT] = where(is_new, count, left_sums[node, COUNT])
     left_sums[node, WEIGHT] = where(is_new, weight, left_sums[node, WEIGHT])
-    unit = nodes[node, TREE]
+    unit = nodes[node, UNIT]
     gain = merits[draw, cell, SAVING] / units[unit, WEIGHT_SCALE]
     scores[node, GAIN] = where(
         is_new, gain / units[unit, GAIN_UNIT], scores[node, GAIN]
@@ -162,22 +167,20 @@ def _record_split(
     is_random = (drawn[draw, owner, CUT_SLOT] >= 0) & (last >= integer(has_missing))
     last_bin = where(is_random, cut, code_of(last, draw, owner, starts, codes))
     next_bin = where(is_random, cut + 1, code_of(following, draw, owner, starts, codes))
-    majority = follows_majority(count, real(size_of(starts, owner, ROWS)))
+    rows = real(size_of(starts, owner, ROWS))
     column = drawn[draw, owner, COLUMN]
     is_category = drawn[draw, owner, IS_CATEGORY] == 1
     split = where(
         is_category,
         pack_category_split(column),
-        pack_split(column, last_bin, where(has_missing, lowest == 0, majority)),
+        threshold_split(column, last_bin, has_missing, lowest, count, rows),
     )
     nodes[node, SPLIT] = where(is_new, split, integer(nodes[node, SPLIT]))
     nodes[node, NEXT_BIN] = where(is_new, next_bin, integer(nodes[node, NEXT_BIN]))
     is_new = is_new & is_category
     if anywhere(is_new):
         line = node - first_node
-        _record_set(
-            is_new, line, last, majority, draw, owner, starts, codes, places, sets
-        )
+        _record_set(is_new, line, last, count, draw, owner, starts, codes, places, sets)
 
 
 class Choice:
