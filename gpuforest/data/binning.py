@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuforest.arrays import Array, to_host
+from gpuforest.data.edges import Binning, without_padding
 from gpuforest.data.libraries import is_host
 from gpuforest.data.survey import survey
 from gpuforest.data.table import FloatTable, Table
@@ -23,44 +22,6 @@ LEVELS_PER_COLUMN = BINS - 3
 # The rarest levels share a bin. A column takes time and memory, so past the least span
 # there is one more only for each 16 rows that its levels could have.
 LEAST_SPAN_LIMIT, MAX_SPAN = 16, 64
-
-
-@dataclass(frozen=True, eq=False)
-class Binning:
-    """How features become columns of bins. Host arrays, with a row for each column.
-
-    Bin 0 is for missing values. Any other value's bin is one more than the number of
-    edges below it. A categorical feature's values are its levels' codes.
-    """
-
-    n_features: int
-    sources: Array  # int32: the feature that the column bins
-    is_category: Array  # bool
-    edges: Array  # (columns, 256) float64, rising; unused ones are infinity
-
-    @property
-    def n_columns(self) -> int:
-        return len(self.sources)
-
-    @property
-    def row_bytes(self) -> int:
-        """A row of bins is padded, so that a GPU can read it in 8-byte words."""
-        return -(-self.n_columns // 8) * 8
-
-    @cached_property
-    def bin_counts(self) -> Array:
-        """Bins in use, with the missing one."""
-        return np.count_nonzero(self.edges < np.inf, axis=1) + 2
-
-    def including(self, other: "Binning") -> tuple["Binning", int]:
-        """Give a binning with the columns of both, and where the other's begin."""
-        mine = (self.sources, self.is_category, self.edges)
-        theirs = (other.sources, other.is_category, other.edges)
-        pairs = list(zip(mine, theirs, strict=True))
-        if all(np.array_equal(old[-len(new) :], new) for old, new in pairs):
-            return self, self.n_columns - other.n_columns
-        _check_columns(self.n_columns + other.n_columns)
-        return Binning(self.n_features, *map(np.concatenate, pairs)), self.n_columns
 
 
 class Binned(NamedTuple):
@@ -172,15 +133,15 @@ def _bin(
     for column in np.flatnonzero(is_category):
         feature = sources[column]
         edges[column] = _level_edges(level_counts[feature], column - firsts[feature])
-    binning = Binning(table.n_features, sources, is_category, edges)
+    binning = Binning(table.n_features, sources, is_category, *without_padding(edges))
 
     bins = kernels.zeros((rows, binning.row_bytes), kernels.xp.uint8)
-    rule = (kernels.asarray(sources), kernels.asarray(edges))
+    own, starts, edges = map(kernels.asarray, (sources, binning.starts, binning.edges))
     done = 0
     for part in (table, *extra):
         for _, block in part.blocks(kernels.block_cells):
             target = bins[done : done + block.shape[0], :]
-            kernels.assign_bins(kernels.asarray(block), *rule, target)
+            kernels.assign_bins(kernels.asarray(block), own, starts, edges, target)
             done += block.shape[0]
     by_column = kernels.empty((len(sources), rows), kernels.xp.uint8)
     kernels.each(_transpose_row, rows, bins, by_column)

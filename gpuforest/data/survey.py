@@ -4,6 +4,7 @@ import numpy as np
 
 from gpuforest.arrays import Array, as_float64, to_host
 from gpuforest.data.cuts import GREATEST, HALF_RANGE, LEAST, Cuts, find_cuts
+from gpuforest.data.edges import without_padding
 from gpuforest.data.table import Table, take_rows
 from gpuforest.formulas import random
 from gpuforest.formulas.fixed_point import scale_for, whole_weight
@@ -56,6 +57,7 @@ def _mark_stray(
     column: Value,
     block: Value,
     features: Value,
+    starts: Value,
     edges: Value,
     centres: Value,
     is_exact: Value,
@@ -69,7 +71,7 @@ def _mark_stray(
     is_new = (value < least - margin) | (value > greatest + margin)
     # Flags and the zeros of sparse columns are extremes, and so need no search.
     if anywhere(is_exact[column] & (value != least) & (value != greatest)):
-        differs = value != centres[column, find_bin(value, edges, column)]
+        differs = value != centres[column, find_bin(value, starts, edges, column)]
         is_new = where(is_exact[column], differs & (value == value), is_new)
     is_stray[row, column] = is_new
 
@@ -79,12 +81,13 @@ def _find_strays(
 ) -> tuple[Array, Array]:
     """Give the column and value of each stray in a row of positive weight."""
     xp = kernels.xp
-    on_device = kernels.asarray(features)
+    on_host = (features, *without_padding(to_host(cuts.edges)))
+    known = (*map(kernels.asarray, on_host), cuts.centres, cuts.is_exact, cuts.extents)
     columns, values = [], []
     for start, block in table.blocks(kernels.block_cells):
         block = kernels.asarray(block)
         is_stray = kernels.empty((block.shape[0], len(features)), xp.bool)
-        kernels.each(_mark_stray, is_stray.shape, block, on_device, *cuts, is_stray)
+        kernels.each(_mark_stray, is_stray.shape, block, *known, is_stray)
         if not xp.any(is_stray):
             continue
         cells = xp.nonzero(xp.reshape(is_stray, (-1,)))[0]

@@ -11,7 +11,8 @@ import numpy as np
 
 from gpuforest.arrays import Array
 from gpuforest.data import Table
-from gpuforest.data.binning import Binning, bin_table
+from gpuforest.data.binning import bin_table
+from gpuforest.data.edges import Binning
 from gpuforest.ensembles.boosting import Booster
 from gpuforest.ensembles.custom_loss import AdaptedLoss, CustomLoss
 from gpuforest.ensembles.losses import Loss, named_loss

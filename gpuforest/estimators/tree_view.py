@@ -94,7 +94,7 @@ class TreeView:
         self.n_node_samples = _read_only(trees.counts.astype(np.intp))
         self.weighted_n_node_samples = _read_only(trees.weights)
 
-        edges = model.binning.edges[splits >> COLUMN_SHIFT, last_bins - 1]
+        edges = model.binning.upper_limits(splits >> COLUMN_SHIFT, last_bins)
         edges = np.where(
             last_bins > 0, edges + np.array(schema.offsets)[features], np.inf
         )

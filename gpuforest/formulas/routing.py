@@ -90,14 +90,18 @@ def find_leaf(
     return node
 
 
-def find_bin(cell: Value, edges: Value, column: Value) -> Value:
-    """Give a value's bin: one more than the number of edges below it."""
+def find_bin(cell: Value, starts: Value, edges: Value, column: Value) -> Value:
+    """Give a value's bin: one more than the number of its column's edges below it."""
     value = real(cell)
-    below = 0 * integer(column)
-    for level in range(8):
-        step = 128 >> level
-        below = below + where(edges[column, below + step - 1] < value, step, 0)
-    return where(value == value, below + 1, MISSING_BIN)
+    first = integer(starts[column])
+    count = integer(starts[column + 1]) - first
+    low = first
+    while anywhere(count > 0):  # As many steps for any value, so none is mispredicted.
+        half = count >> 1
+        is_below = edges[where(count > 0, low + half, 0)] < value
+        low = low + ((count - half) & -integer(is_below))
+        count = half
+    return where(value == value, low - first + 1, MISSING_BIN)
 
 
 def cut_between(

@@ -9,13 +9,27 @@ from typing import Any
 import numpy as np
 
 from gpuforest.arrays import Array
+from gpuforest.data.edges import without_padding
 from gpuforest.explain.state import QUANTILE_INTERVALS
+from gpuforest.formulas.layout import BINS
 
 State = tuple[Any, Mapping[str, Array]]
 
 
+def _ragged_edges(padded: Array | None) -> dict[str, Array]:
+    if padded is None or padded.dtype != np.float64 or padded.shape[1:] != (BINS,):
+        return {}
+    starts, edges = without_padding(padded)
+    counts = np.minimum(np.diff(starts), BINS - 1).astype(np.uint8)
+    return {"edge_counts": counts, "edges": edges}
+
+
 def _from_format_1(state: Any, arrays: Mapping[str, Array]) -> State:
-    """Its bags withheld no row. Its intervals were unbounded, or plain quantiles."""
+    """Its bags withheld no row. Its intervals were unbounded, or plain quantiles.
+
+    It padded each column's edges with infinity.
+    """
+    arrays = {**arrays, **_ragged_edges(arrays.get("edges"))}
     match state:
         case {"bags": dict(bags)}:
             state = state | {"bags": bags | {"withholds": False}}

@@ -85,7 +85,10 @@ class TreeWords:
     def tests(self, node: int) -> tuple[str, str]:
         """Give what holds for a split's feature on its left, and on its right."""
         split = int(self._model.trees.links[node, SPLIT])
-        edges, last = self._model.binning.edges[split >> COLUMN_SHIFT], split & BIN_MASK
+        edges, last = (
+            self._model.binning.edges_of(split >> COLUMN_SHIFT),
+            split & BIN_MASK,
+        )
         if (level := self.last_level(node)) is not None:
             left, right = f"<= {level}", f"> {level}"
         elif self.view.is_categorical[node]:
@@ -94,7 +97,7 @@ class TreeWords:
             left, right = "not " * side + inside, "not " * (1 - side) + inside
         elif last == 0:
             return "is missing", "is present"
-        elif edges[last - 1] == np.inf:
+        elif last > len(edges):
             return "is present", "is missing"
         elif edges[last - 1] == sys.float_info.max:
             left, right = "< inf", "= inf"

@@ -6,12 +6,14 @@ Treelite's model builder takes several Python calls for each node; this takes no
 import json
 import struct
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpuforest.arrays import Array, to_host
 from gpuforest.data import Schema
+from gpuforest.data.edges import Binning
 from gpuforest.data.levels import NUMBER, Level, as_level, family_of, level_to_json
 from gpuforest.data.source import describe
 from gpuforest.estimators import AdaBoostClassifier
@@ -60,27 +62,25 @@ def _categories(levels: tuple[Level, ...]) -> Array:
     )
 
 
-def _thresholds(schema: Schema, model: Model) -> Array:
-    """Give each bin's upper limit in the feature's own units: (columns, 256)."""
+def _in_own_units(schema: Schema, model: Model) -> Binning:
+    """Give the model's edges with their features' offsets added back."""
     binning = model.binning
-    offsets = np.array(schema.offsets)[binning.sources, None]
+    columns = np.repeat(np.arange(binning.n_columns), np.diff(binning.starts))
+    offsets = np.array(schema.offsets)[binning.sources[columns]]
     limits = binning.edges + offsets
     limits = np.where(
         limits - offsets > binning.edges, np.nextafter(limits, -np.inf), limits
     )
-    is_lost = (limits[:, 1:] == limits[:, :-1]) & (
-        binning.edges[:, 1:] > binning.edges[:, :-1]
-    )
-    features = np.intersect1d(
-        binning.sources[is_lost.any(axis=1)], model.split_features()
-    )
+    is_lost = (limits[1:] == limits[:-1]) & (binning.edges[1:] > binning.edges[:-1])
+    lost = columns[1:][is_lost & (columns[1:] == columns[:-1])]
+    features = np.intersect1d(binning.sources[lost], model.split_features())
     if len(features):
         raise ValueError(
             "Treelite reads float64, which cannot tell apart values in "
             f"{describe(schema.names, features[0])}. Subtract a constant from them, "
             "and fit again."
         )
-    return np.insert(limits[:, :-1], MISSING_BIN, -np.inf, axis=1)
+    return replace(binning, edges=limits)
 
 
 def _listed(values: Any, dtype: str) -> bytes:
@@ -97,7 +97,7 @@ class _Writer:
 
     def __init__(self, fitted: Fitted, model: Model, is_mean: bool) -> None:
         self._fitted, self._model, self._is_mean = fitted, model, is_mean
-        self._thresholds = _thresholds(fitted.schema, model)
+        self._binning = _in_own_units(fitted.schema, model)
         # A leaf's values fill these cells of (targets, most classes).
         channels = len(model.baseline)
         counts = fitted.class_counts if fitted.n_outputs > 1 else (channels,)
@@ -207,7 +207,12 @@ class _Writer:
             (np.where(is_split, self._model.binning.sources[columns], -1), "<i4"),
             (missing_left, "?"),
             (scalars, "<f8"),
-            (np.where(by_number, self._thresholds[columns, last_bins], 0.0), "<f8"),
+            (
+                np.where(
+                    by_number, self._binning.upper_limits(columns, last_bins), 0.0
+                ),
+                "<f8",
+            ),
             # With no bin on the left, even minus infinity goes right.
             (np.where(last_bins > 0, _AT_MOST, _LESS) * by_number, "i1"),
             (missing_left & by_category, "?"),

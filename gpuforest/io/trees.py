@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuforest.arrays import Array
 from gpuforest.data import Schema
-from gpuforest.data.binning import Binning
+from gpuforest.data.edges import Binning, starts_of
 from gpuforest.formulas.layout import BINS, CHILD, SET_BYTES, SPLIT
 from gpuforest.formulas.routing import (
     CATEGORY_SPLIT,
@@ -24,6 +24,7 @@ def model_to_arrays(model: Model) -> dict[str, Array]:
     binning, trees = model.binning, model.trees
     return {
         "sources": binning.sources,
+        "edge_counts": np.diff(binning.starts).astype(np.uint8),
         "edges": binning.edges,
         "baseline": model.baseline,
         "starts": trees.offsets,
@@ -41,12 +42,18 @@ def _binning(arrays: Mapping[str, Array], schema: Schema) -> Binning:
     sources = require_array(arrays.get("sources"), np.int32, (None,), "sources")
     require(0 < len(sources) <= MAX_COLUMNS, "the number of columns is out of range")
     require_indices(sources, schema.n_features, "the columns' features")
-    edges = require_array(
-        arrays.get("edges"), np.float64, (len(sources), BINS), "edges"
+    counts = arrays.get("edge_counts")
+    counts = require_array(counts, np.uint8, (len(sources),), "edge_counts")
+    require(counts.max() <= BINS - 2, "a column has too many bins")
+    starts = starts_of(counts)
+    edges = require_array(arrays.get("edges"), np.float64, (int(starts[-1]),), "edges")
+    falls = 1 + np.flatnonzero(edges[1:] < edges[:-1])
+    require(
+        (edges < np.inf).all() and np.isin(falls, starts).all(),
+        "the bins' edges must rise",
     )
-    require((edges[:, :-1] <= edges[:, 1:]).all(), "the bins' edges must rise")
-    require((edges[:, BINS - 2] == np.inf).all(), "a column has too many bins")
-    return Binning(schema.n_features, sources, schema.level_counts[sources] > 0, edges)
+    is_category = schema.level_counts[sources] > 0
+    return Binning(schema.n_features, sources, is_category, starts, edges)
 
 
 def _check_branches(starts: Array, children: Array) -> Array:

@@ -202,11 +202,11 @@ class Kernels(ABC):
         self.each(rank_splits, trees, space.nodes, space.scores, heaps, ranking)
 
     def assign_bins(
-        self, block: Array, sources: Array, edges: Array, bins: Array
+        self, block: Array, sources: Array, starts: Array, edges: Array, bins: Array
     ) -> None:
-        """Bin column `sources[j]` of a block of floats by `edges[j]`, into `bins`."""
+        """Bin a block of floats into `bins`, by the arrays of a `Binning`."""
         shape = (block.shape[0], sources.shape[0])
-        self.each(routines.assign_bin, shape, block, sources, edges, bins)
+        self.each(routines.assign_bin, shape, block, sources, starts, edges, bins)
 
     def find_leaves(
         self, bins: Array, paths: Paths, by_column: Array | None = None

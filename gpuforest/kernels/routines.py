@@ -10,10 +10,11 @@ def assign_bin(
     column: Value,
     block: Value,
     sources: Value,
+    starts: Value,
     edges: Value,
     bins: Value,
 ) -> None:
-    bins[row, column] = find_bin(block[row, sources[column]], edges, column)
+    bins[row, column] = find_bin(block[row, sources[column]], starts, edges, column)
 
 
 def store_leaf(

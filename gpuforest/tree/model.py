@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest.arrays import Array
-from gpuforest.data.binning import Binning
+from gpuforest.data.edges import Binning
 from gpuforest.data.limits import check_limit
 from gpuforest.data.schema import Schema
 from gpuforest.data.table import Table
@@ -29,6 +29,7 @@ class _Resident(NamedTuple):
     """What prediction reads, on one device."""
 
     sources: Array
+    starts: Array
     edges: Array
     paths: Paths
     values: Array
@@ -36,11 +37,12 @@ class _Resident(NamedTuple):
     recoding: Recoding
 
 
-def _joined(first: Binning, second: Binning) -> Binning:
-    count = first.n_columns + second.n_columns
-    check_limit(count, MAX_COLUMNS, "The model", "columns of bins")
-    parts = [(own.sources, own.is_category, own.edges) for own in (first, second)]
-    return Binning(first.n_features, *map(np.concatenate, zip(*parts, strict=True)))
+def _ends_with(whole: Binning, part: Binning) -> bool:
+    return all(
+        np.array_equal(old[len(old) - len(new) :], new)
+        for name in ("sources", "is_category", "bin_counts", "edges")
+        for old, new in [(getattr(whole, name), getattr(part, name))]
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,10 +84,13 @@ class Model:
 
     def extended(self, later: "Model") -> "Model":
         """Append another model's trees, which may have been grown on other bins."""
-        binning, first_column = self.binning.including(later.binning)
-        if (self.recoding.columns >= first_column).any():
-            # Equal edges no longer mean equal bins, so the columns cannot be shared.
-            binning, first_column = _joined(binning, later.binning), binning.n_columns
+        binning = self.binning
+        first_column = binning.n_columns - later.binning.n_columns
+        # In a recoded column, equal edges no longer mean equal bins.
+        is_recoded = (self.recoding.columns >= first_column).any()
+        if is_recoded or not _ends_with(binning, later.binning):
+            binning, first_column = binning.joined(later.binning), binning.n_columns
+            check_limit(binning.n_columns, MAX_COLUMNS, "The model", "columns of bins")
         trees = join([self.trees, later.trees.with_columns_from(first_column)])
         return replace(self, binning=binning, trees=trees)
 
@@ -106,7 +111,9 @@ class Model:
         """Give the bin of each level, in a column whose feature has that many."""
         bins = self.recoding.bins_of(column)
         if bins is None:
-            return 1 + np.searchsorted(self.binning.edges[column], np.arange(n_levels))
+            return 1 + np.searchsorted(
+                self.binning.edges_of(column), np.arange(n_levels)
+            )
         return bins
 
     def recoded(self, old: Schema, new: Schema, keeps_order: bool = False) -> "Model":
@@ -152,6 +159,7 @@ class Model:
             move = kernels.asarray
             self._residents[key] = _Resident(
                 move(self.binning.sources),
+                move(self.binning.starts),
                 move(self.binning.edges),
                 Paths(*map(move, self.trees.paths())),
                 move(self.trees.values),
@@ -169,7 +177,9 @@ class Model:
             rows = block.shape[0]
             bins = kernels.empty((rows, self.binning.row_bytes), kernels.xp.uint8)
             block = kernels.asarray(block)
-            kernels.assign_bins(block, resident.sources, resident.edges, bins)
+            kernels.assign_bins(
+                block, resident.sources, resident.starts, resident.edges, bins
+            )
             resident.recoding.assign_bins(kernels, block, resident.sources, bins)
             yield slice(start, start + rows), bins
 

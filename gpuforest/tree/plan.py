@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from gpuforest.arrays import Array
-from gpuforest.data.binning import Binning
+from gpuforest.data.edges import Binning
 from gpuforest.formulas import layout, random
 from gpuforest.formulas.elementary import LOG_TWO, TINY
 from gpuforest.kernels.workspace import Search

@@ -13,7 +13,9 @@ ATTRIBUTES += ("train_score_", "validation_score_", "oob_scores_", "oob_improvem
 def assert_same_trees(actual, expected):
     """Compare two estimators' bins, splits, counts and values, bit for bit."""
     models = actual._fitted.model, expected._fitted.model
-    assert_array_equal(*(model.binning.edges for model in models), "edges", strict=True)
+    for name in ("sources", "starts", "edges"):
+        fields = (getattr(model.binning, name) for model in models)
+        assert_array_equal(*fields, name, strict=True)
     assert_array_equal(*(model.baseline for model in models), "baseline", strict=True)
     for name in models[0].trees._fields:
         fields = (getattr(model.trees, name) for model in models)

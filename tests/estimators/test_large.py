@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from gpuforest.data.binning import Binned, Binning
+from gpuforest.data.binning import Binned
+from gpuforest.data.edges import Binning
 from gpuforest.estimators import trees
 from tests.estimators.common import make
 
@@ -26,10 +27,9 @@ def test_a_signal_in_the_last_of_more_than_two_to_the_31_cells(monkeypatch):
     rows, columns = 2**16 + 2**10, 2**15
     y = np.arange(rows) >= rows - 20
     weights = np.arange(rows) >= rows - 50
-    edges = np.full((columns, 256), np.inf)
-    edges[:, 0] = 0.5
+    starts, edges = np.arange(columns + 1), np.full(columns, 0.5)
     sources = np.arange(columns, dtype=np.int32)
-    binning = Binning(columns, sources, np.zeros(columns, bool), edges)
+    binning = Binning(columns, sources, np.zeros(columns, bool), starts, edges)
     bins, by_column = (
         np.zeros(s, np.uint8) for s in ((rows, columns), (columns, rows))
     )

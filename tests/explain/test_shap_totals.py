@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from gpuforest.arrays import to_host
-from gpuforest.data.binning import Binning, bin_table
+from gpuforest.data.binning import bin_table
+from gpuforest.data.edges import Binning, without_padding
 from gpuforest.data.table import FloatTable
 from gpuforest.ensembles.bagging import grow_forest
 from gpuforest.ensembles.sampling import Bags
@@ -34,7 +35,9 @@ def binning_of(sources, is_category):
     edges = np.full((len(sources), 256), np.inf)
     edges[:, : CODES - 1] = np.arange(CODES - 1) + 0.5
     sources = np.array(sources, np.int32)
-    return Binning(int(sources.max()) + 1, sources, np.array(is_category), edges)
+    return Binning(
+        int(sources.max()) + 1, sources, np.array(is_category), *without_padding(edges)
+    )
 
 
 # Feature 1 is a category that spans two columns, and feature 4 is never split on.

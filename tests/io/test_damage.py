@@ -75,7 +75,9 @@ def assert_sound(model):
     """Walk every tree in plain Python, as a kernel would, with each index checked."""
     binning, trees = model.binning, model.trees
     assert all(0 <= source < binning.n_features for source in binning.sources)
-    assert all(edges.tolist() == sorted(edges) for edges in binning.edges)
+    assert binning.starts[-1] == len(binning.edges)
+    for edges in map(binning.edges_of, range(binning.n_columns)):
+        assert edges.tolist() == sorted(edges) and len(edges) <= 254
     links, starts, sets = trees.links.tolist(), trees.offsets.tolist(), 0
     assert starts[0] == 0 and len(starts) > 1
     assert {len(array) for array in trees[3:]} == {len(links)} == {starts[-1]}
@@ -237,8 +239,9 @@ def test_seeded_inconsistencies(name, rounds=60, seed=0):
         ("splits", -1, 0, "leaf has a split"),
         ("starts", 1, 0, "starts must rise"),
         ("sources", 0, 6, "columns' features"),
-        ("edges", (0, 3), np.nan, "edges must rise"),
-        ("edges", 0, 0.0, "too many bins"),
+        ("edges", 3, np.nan, "edges must rise"),
+        ("edges", 0, 1e300, "edges must rise"),
+        ("edge_counts", 0, 255, "too many bins"),
         ("weights", 0, np.nan, "weight"),
         ("bags/groups", 0, 150, "groups"),
     ],

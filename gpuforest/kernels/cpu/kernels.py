@@ -316,13 +316,13 @@ class CpuKernels(Kernels):
         )
 
     def assign_bins(
-        self, block: Array, sources: Array, edges: Array, bins: Array
+        self, block: Array, sources: Array, starts: Array, edges: Array, bins: Array
     ) -> None:
         n_rows, n_features = block.shape
         strides = (n_features, 1)
         if not block.flags.c_contiguous and block.flags.f_contiguous:
             block, strides = block.T, (1, n_rows)
-        arguments = (block.ravel(), *strides, sources, edges, bins)
+        arguments = (block.ravel(), *strides, sources, starts, edges, bins)
         self._run(binning.assign_bins, -(-n_rows // binning.CHUNK_ROWS), *arguments)
 
     def _traverse(

@@ -242,12 +242,15 @@ class CudaKernels(Kernels):
         self.by_warps(rank_splits, trees, (space.nodes, space.scores, heaps, ranking))
 
     def assign_bins(
-        self, block: Array, sources: Array, edges: Array, bins: Array
+        self, block: Array, sources: Array, starts: Array, edges: Array, bins: Array
     ) -> None:
         words = self.runtime.reinterpret(bins, self.xp.int64)
         blocks = _blocks(block.shape[0], BLOCK) * words.shape[1]
         self.launch(
-            prediction.assign_bins, blocks, BLOCK, (block, sources, edges, words)
+            prediction.assign_bins,
+            blocks,
+            BLOCK,
+            (block, sources, starts, edges, words),
         )
 
     def add_leaf_values(

@@ -10,7 +10,9 @@ from gpuforest.kernels.cuda.collectives import BLOCK, thread_index
 STAGED_ROW_BYTES = 128  # Rows up to this long are copied to shared memory.
 
 
-def assign_bins(block: Value, sources: Value, edges: Value, bin_words: Value) -> None:
+def assign_bins(
+    block: Value, sources: Value, starts: Value, edges: Value, bin_words: Value
+) -> None:
     """A thread bins eight columns of a row, so a warp searches the same edges."""
     chunk = integer(jit.blockIdx.x // np.uint32(bin_words.shape[1]))
     word = integer(jit.blockIdx.x) - chunk * bin_words.shape[1]
@@ -19,7 +21,7 @@ def assign_bins(block: Value, sources: Value, edges: Value, bin_words: Value) ->
         codes = 0
         for byte in jit.range(8, unroll=True):
             column = min(8 * word + byte, sources.size - 1)
-            code = find_bin(block[row, sources[column]], edges, column)
+            code = find_bin(block[row, sources[column]], starts, edges, column)
             codes |= (code if column == 8 * word + byte else 0) << (8 * byte)
         bin_words[row, word] = codes
 
