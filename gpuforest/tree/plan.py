@@ -48,9 +48,7 @@ class Plan:
         self.channels = sum(class_counts) or outputs
         self.statistics = 1 if class_counts else 1 + outputs
         self._tree_features = tree_features
-        # A booster sets this. It would fit the same noise in round after round, where
-        # independent trees average theirs out.
-        self.prices_levels = False
+        self.prices_levels = rules.prices_levels
 
         length = binning.n_columns
         if tree_features is not None:

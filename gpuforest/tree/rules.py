@@ -34,3 +34,6 @@ class Rules:
     category_smoothing: float = 0.0  # Average rows that shrink a level's mean.
     # Bounds on the rows that a level needs in a node, to be placed by its own mean.
     category_support: tuple[int, int] = (1, 10)
+    # A booster's splits by category pay for the noise that they can fit. It would fit
+    # the same noise in round after round, where independent trees average theirs out.
+    prices_levels: bool = False
