@@ -113,7 +113,7 @@ class OursWithoutGraphs(Ours):
     def fit(self, X: Any, y: Array) -> None:
         from gpuforest.kernels.cuda.runtime import Runtime
 
-        with mock.patch.object(Runtime, "uses_graphs", False, create=True):
+        with mock.patch.object(Runtime, "uses_graphs", False):
             super().fit(X, y)
 
 

@@ -105,17 +105,11 @@ class Cart:
         return draft
 
     def _grow_means(self, grower: Grower) -> Draft:
-        kernels, xp, statistics = (
-            grower.kernels,
-            grower.kernels.xp,
-            grower.space.statistics,
-        )
+        xp, statistics = grower.kernels.xp, grower.space.statistics
         # Outputs share one scale while growing, which may be coarse for a small one.
         unrounded = xp.asarray(statistics, copy=True) if self.plan.outputs > 1 else None
         draft = grower.grow()
-        leaves = kernels.find_leaves(
-            self.data.bins, draft.paths(kernels), self.data.by_column
-        )
+        leaves = grower.find_leaves(draft)
         measure_impurity(grower, draft, leaves)
         if unrounded is not None:
             weights = xp.maximum(draft.measures[:, NODE_WEIGHT], TINY)

@@ -140,6 +140,18 @@ class Grower:
             self._rescaler.round_rows(leaves)
         return self.space.statistics
 
+    def find_leaves(self, draft: Draft) -> Array:
+        """Give each training row's leaf, counted from its root: (trees, rows) int32."""
+        space, paths = self.space, draft.paths(self.kernels)
+        return self.kernels.find_leaves(space.bins, paths, space.by_column)
+
+    def add_values(self, draft: Draft, totals: Array) -> None:
+        """Add each training row's leaf values, as `Kernels.add_leaf_values` does."""
+        space, paths = self.space, draft.paths(self.kernels)
+        self.kernels.add_leaf_values(
+            space.bins, paths, draft.values, totals, space.by_column
+        )
+
     def grow(self, shrinkage: float = 1.0) -> Draft:
         # The last batch tells how many steps are worth taking without a look.
         blind_steps, self.steps = len(self.steps) - 2, []
