@@ -33,6 +33,8 @@ class Model:
 
     family: str  # The class's name, less Classifier or Regressor.
     parameters: dict[str, Any] = field(default_factory=dict)
+    # By name, the classes for a task that the usual contenders cannot express.
+    contenders: dict[str, Callable[..., Any]] = field(default_factory=dict, repr=False)
 
     @property
     def is_booster(self) -> bool:
@@ -49,7 +51,7 @@ class Model:
         return "max_iter" if self.is_booster else "n_estimators"
 
     def having(self, **parameters: Any) -> "Model":
-        return Model(self.family, self.parameters | parameters)
+        return replace(self, parameters=self.parameters | parameters)
 
     def sized(self, size: int) -> "Model":
         return self if size == self.size else self.having(**{self._size_name: size})

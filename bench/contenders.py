@@ -175,6 +175,15 @@ class XGBoost(_Booster):
         }
 
     def fit(self, X: Any, y: Array) -> None:
+        self.train(self.hold_out(X, y) if self.model.is_booster else [(X, y)])
+
+    def train(
+        self,
+        parts: list[tuple[Any, Array]],
+        overrides: dict[str, Any] | None = None,
+        **columns: Array,
+    ) -> None:
+        """Fit the first part, whose other `columns` are such as `base_margin`."""
         import xgboost
 
         objective = {0: "reg:squarederror", 2: "binary:logistic"}.get(self.classes)
@@ -191,13 +200,13 @@ class XGBoost(_Booster):
             "nthread": self.options.threads,
             "enable_categorical": True,
         }
-        rows, *held = self.hold_out(X, y) if self.model.is_booster else [(X, y)]
-        training = xgboost.QuantileDMatrix(*rows, **binning)
+        rows, *held = parts
+        training = xgboost.QuantileDMatrix(*rows, **binning, **columns)
         checks = [
             xgboost.QuantileDMatrix(*part, ref=training, **binning) for part in held
         ]
         self.fitted = xgboost.train(
-            parameters,
+            parameters | (overrides or {}),
             training,
             self.model.size if self.model.is_booster else 1,
             evals=[(check, "held_out") for check in checks],
@@ -242,6 +251,15 @@ class LightGBM(_Booster):
     is_quantised = False
 
     def fit(self, X: Any, y: Array) -> None:
+        self.train(self.hold_out(X, y))
+
+    def train(
+        self,
+        parts: list[tuple[Any, Array]],
+        overrides: dict[str, Any] | None = None,
+        **columns: Array,
+    ) -> None:
+        """Fit the first part, whose other `columns` are such as `init_score`."""
         import lightgbm
 
         settings = self.settings()
@@ -261,8 +279,9 @@ class LightGBM(_Booster):
             "num_threads": self.options.threads,
             "seed": settings["random_state"],
             "verbose": -1,
-        }
-        training, *checks = (lightgbm.Dataset(*part) for part in self.hold_out(X, y))
+        } | (overrides or {})
+        training = lightgbm.Dataset(*parts[0], **columns)
+        checks = [lightgbm.Dataset(*part) for part in parts[1:]]
         if checks:
             parameters["early_stopping_round"] = settings["n_iter_no_change"]
         self.fitted = lightgbm.train(parameters, training, self.model.size, checks)
@@ -323,4 +342,5 @@ CONTENDERS: dict[str, tuple[Callable[..., Contender], tuple[str, ...]]] = {
 
 
 def create(name: str, model: Model, classes: int, options: Options) -> Contender:
-    return CONTENDERS[name][0](model, classes, options)
+    kind = model.contenders.get(name, CONTENDERS[name][0])
+    return kind(model, classes, options)
