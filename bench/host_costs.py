@@ -15,7 +15,7 @@ import numpy as np
 from bench.cases import OURS, Case, Entries, Entry, Options
 from bench.contenders import create
 from bench.worker import Worker
-from gpuforest.ensembles.boosting import Booster
+from gpuforest.boosting.booster import Booster
 from tests import standin
 
 _FIRST_ROUNDS = 4  # They record and capture what the later ones replay.

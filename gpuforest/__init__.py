@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpuforest import plot as plot
-    from gpuforest.ensembles.custom_loss import CustomLoss as CustomLoss
+    from gpuforest.boosting.custom import CustomLoss as CustomLoss
     from gpuforest.estimators import *  # noqa: F403
     from gpuforest.io.errors import ModelFileError as ModelFileError
     from gpuforest.io.files import load as load
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # Names are imported on first use, since scikit-learn is slow to import.
 _MODULES = {
-    "CustomLoss": "gpuforest.ensembles.custom_loss",
+    "CustomLoss": "gpuforest.boosting.custom",
     "ModelFileError": "gpuforest.io.errors",
     "export_text": "gpuforest.io.text",
     "load": "gpuforest.io.files",

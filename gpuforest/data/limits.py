@@ -1,4 +1,6 @@
-"""The largest inputs that are accepted."""
+"""The range of the inputs that are accepted."""
+
+from gpuforest.arrays import Array, namespace_of, to_host
 
 MAX_ROWS = 2**31 - 1
 MAX_FEATURES = 1_000_000
@@ -42,3 +44,14 @@ def check_shape(shape: tuple[int, ...]) -> None:
         )
     check_limit(shape[0], MAX_ROWS, "X", "rows")
     check_limit(shape[1], MAX_FEATURES, "X", "features")
+
+
+def check_counts(targets: Array, subject: str, allows_zero: bool = True) -> None:
+    """Refuse targets that a logarithmic link cannot fit."""
+    xp = namespace_of(targets)
+    lowest = float(xp.min(targets))
+    if not allows_zero and lowest <= 0.0:
+        raise ValueError(f"{subject} requires strictly positive y; it holds {lowest}.")
+    if lowest < 0.0 or not to_host(xp.max(targets, axis=0)).all():
+        found = f"it holds {lowest}" if lowest < 0.0 else "it is all zeros"
+        raise ValueError(f"{subject} requires non-negative y and sum(y) > 0; {found}.")

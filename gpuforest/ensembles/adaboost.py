@@ -99,7 +99,6 @@ def adaboost(
     # A regression's own weights only steer its draws.
     given = (tree_weights, weights if plan.class_counts else None)
     rescalings = sum(count_passes(kernels, own) for own in given)
-    plan.prices_levels = True
     grower = kernels.retrying(
         lambda: Grower(kernels, cart.data, plan, 1, 0, cart.labels, rescalings)
     )

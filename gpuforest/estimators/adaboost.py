@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpuforest.arrays import Array
+from gpuforest.boosting.links import inverse_link
 from gpuforest.data import Table
 from gpuforest.ensembles.adaboost import (
     RegressionLoss,
@@ -15,7 +16,6 @@ from gpuforest.ensembles.adaboost import (
     vote_margins,
     weighted_median,
 )
-from gpuforest.ensembles.losses import inverse_link
 from gpuforest.estimators.ensemble import ScoringClassifier, WithMembers
 from gpuforest.estimators.fitted import Additive
 from gpuforest.estimators.parameters import (
@@ -56,7 +56,8 @@ class _AdaBoost(WithMembers, TreeChoice):
         with self._training(X, y, sample_weight) as training:
             template = self._template()
             class_weights = training.class_weights(template._class_weight)
-            cart = template._cart(training, product(training.weights, class_weights))
+            weights = product(training.weights, class_weights)
+            cart = template._cart(training, weights, prices_levels=True)
             with self._progress(self.n_estimators, "tree") as progress:
                 result = adaboost(
                     training.kernels,

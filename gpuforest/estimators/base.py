@@ -163,6 +163,13 @@ class Estimator(SklearnEstimator):
         tree = getattr(self, "estimator", self)
         return getattr(tree, "monotonic_cst", None) is not None
 
+    def _read_y(
+        self, y: Any, n_rows: int, active: Array | None, classes: list[Array] | None
+    ) -> tuple[list[Array] | None, Array]:
+        """Give classes and (rows, width) targets, by the earlier `classes` if any."""
+        task = (type(self).__name__, self._is_classifier, self._is_multi_output)
+        return read_y(y, n_rows, *task, active, classes)
+
     @contextmanager
     def _training(
         self, X: Any, y: Any, sample_weight: Any, warm_start: bool = False
@@ -170,17 +177,15 @@ class Estimator(SklearnEstimator):
         """Check parameters and input, and enter the device that the fit runs on."""
         self._check_parameters()
         previous = self.__dict__.get("_state") if warm_start else None
-        owner, n_rows = type(self).__name__, count_rows(X)
+        n_rows = count_rows(X)
         with device_of(X, y, sample_weight):
             weights = read_weights(sample_weight, n_rows)
             active, n_active = None, n_rows
             if weights is not None:
                 n_active = int(namespace_of(weights).count_nonzero(weights))
                 active = weights > 0.0 if n_active < n_rows else None
-            task = (owner, self._is_classifier, self._is_multi_output)
-            classes, targets = read_y(
-                y, n_rows, *task, active, previous and previous.classes
-            )
+            known = previous and previous.classes
+            classes, targets = self._read_y(y, n_rows, active, known)
             if previous is None:
                 schema, table = learn_table(X, self._categorical_choice(), active)
                 seed = int(check_random_state(self.random_state).randint(KEY_MASK))

@@ -1,22 +1,18 @@
 """What Friedman's and Newton's boosters share: setting up the loop, and its result."""
 
 import copy
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from numbers import Integral, Real
-from typing import Any, NamedTuple, Self
+from numbers import Real
+from typing import Any, Self
 
-import numpy as np
-
-from gpuforest.arrays import Array
+from gpuforest.arrays import Array, to_host
+from gpuforest.boosting.booster import Booster
+from gpuforest.boosting.custom import CustomLoss, CustomObjective
+from gpuforest.boosting.data import Part, Rows, Sample, bin_samples, split_off, taken
+from gpuforest.boosting.objectives import Objective, named_objective
+from gpuforest.boosting.train import Callback, train
 from gpuforest.data import Table
-from gpuforest.data.binning import bin_table
-from gpuforest.data.edges import Binning
-from gpuforest.ensembles.boosting import Booster
-from gpuforest.ensembles.custom_loss import AdaptedLoss, CustomLoss
-from gpuforest.ensembles.losses import Loss, named_loss
-from gpuforest.ensembles.sampling import hold_out
 from gpuforest.estimators.ensemble import Ensemble
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.parameters import (
@@ -26,54 +22,12 @@ from gpuforest.estimators.parameters import (
     with_parameters,
 )
 from gpuforest.estimators.sklearn_private import Interval
-from gpuforest.estimators.training import Training, check_counts
+from gpuforest.estimators.tasks import squeezed
+from gpuforest.estimators.training import Training
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.model import Model
 from gpuforest.tree.plan import Plan
 from gpuforest.tree.rules import Rules
-
-
-class Validation(NamedTuple):
-    """Rows that the user set aside."""
-
-    table: Table
-    targets: Array  # (rows, 1)
-    weights: Array | None
-
-
-class Parts(NamedTuple):
-    """Each row's weight in training and in validation, one of which is zero."""
-
-    training: Array | None  # None if all are one.
-    validation: Array | None = None
-    extra: Validation | None = None  # Its rows follow the training table's.
-
-
-def split_off(training: Training, weights: Array | None, size: float) -> Parts:
-    """Hold out a count or a share of the rows, evenly from each class."""
-    kernels, xp, rows = training.kernels, training.kernels.xp, training.table.n_rows
-    units = rows if weights is None else int(xp.count_nonzero(weights))
-    count = int(size) if isinstance(size, Integral) else math.ceil(size * units)
-    labels = training.targets[:, 0] if training.classes else None
-    is_held = hold_out(kernels, training.seed, rows, min(count, units), weights, labels)
-    if count >= units or not xp.any(is_held):
-        raise ValueError(
-            f"Early stopping with validation_fraction={size} needs rows for both "
-            f"training and validation, and n_samples={units} is too few."
-        )
-    weights = kernels.zeros(rows) + 1.0 if weights is None else weights
-    return Parts(xp.where(is_held, 0.0, weights), xp.where(is_held, weights, 0.0))
-
-
-def appended(training: Training, weights: Array | None, extra: Validation) -> Parts:
-    """Put the user's validation rows after the training rows."""
-    kernels, xp = training.kernels, training.kernels.xp
-    first, last = (kernels.zeros(part.table.n_rows) for part in (training, extra))
-    return Parts(
-        xp.concat([first + (1.0 if weights is None else weights), last]),
-        xp.concat([first, last + (1.0 if extra.weights is None else extra.weights)]),
-        extra,
-    )
 
 
 @dataclass(frozen=True)
@@ -82,19 +36,18 @@ class Run:
 
     training: Training
     booster: Booster
-    loss: Loss
-    binning: Binning
     baseline: Array
 
     def fitted(self, rounds: int, **others: Any) -> Fitted:
         """Give the state after this many of the run's own rounds."""
-        model = Model(self.binning, self.booster.trees(rounds), self.baseline)
-        return self.training.fitted(model, link=self.loss.link, **others)
+        binning = self.booster.parts[0].data.binning
+        model = Model(binning, self.booster.trees(rounds), self.baseline)
+        return self.training.fitted(model, link=self.booster.objective.link, **others)
 
 
 @with_parameters
 class Boosted(Ensemble):
-    """A sum of trees, each fitted to the loss's slope at the sum before it."""
+    """A sum of trees, each fitted to the loss's gradient at the sum before it."""
 
     _: KW_ONLY
     warm_start: bool = parameter(
@@ -117,13 +70,7 @@ class Boosted(Ensemble):
         """Give the parameter of the chosen loss, if it has one."""
         return 0.0
 
-    def _tolerance(self, first_loss: float) -> float:
-        """Scale `tol` to a small loss, lest a target in small units stop early."""
-        return float(self.tol) * (
-            1.0 if self._is_classifier else min(1.0, abs(first_loss))
-        )
-
-    def _make_loss(self, training: Training) -> Loss:
+    def _objective(self, training: Training) -> Objective:
         classes = sum(training.class_counts)
         if classes == 1:
             raise ValueError(
@@ -131,83 +78,100 @@ class Boosted(Ensemble):
                 f"{type(self).__name__} needs at least 2 classes."
             )
         if isinstance(self.loss, CustomLoss):
-            loss: Loss = AdaptedLoss(self.loss, classes)
-        elif self.loss == "exponential" and classes > 2:
-            raise ValueError(
-                f"loss='exponential' is only suitable for two classes, and y has "
-                f"{classes}. Use loss='log_loss'."
-            )
-        else:
-            loss = named_loss(self.loss, self._loss_shape(), classes)
-        if loss.link == "log":
-            check_counts(training.targets, f"loss={self.loss!r}", self.loss != "gamma")
-        if training.previous is not None and training.previous.link != loss.link:
+            return CustomObjective(self.loss, classes)
+        return named_objective(self.loss, self._loss_shape(), classes)
+
+    def _read_extras(
+        self, kernels: Kernels, extras: Mapping[str, Any], n_rows: int
+    ) -> dict[str, Any]:
+        """Turn `fit`'s further arguments for one set of rows into fields of `Rows`."""
+        return {}
+
+    def _strata(self, training: Training) -> Array | None:
+        """Give the labels of which held-out rows take even shares."""
+        return training.targets[:, 0] if len(training.class_counts) == 1 else None
+
+    def _for_scorer(self, training: Training, rows: Rows) -> tuple[Any, dict[str, Any]]:
+        """Give the rows' y as the user would, and any more keywords for a scorer."""
+        y = squeezed(to_host(rows.targets))
+        return y if training.classes is None else training.classes[0][y.astype(int)], {}
+
+    def _rows(
+        self,
+        kernels: Kernels,
+        targets: Array,
+        weights: Array | None,
+        extras: Mapping[str, Any],
+    ) -> Rows:
+        targets = kernels.xp.astype(targets, kernels.xp.float64, copy=False)
+        fields = self._read_extras(kernels, extras, targets.shape[0])
+        return Rows(kernels.asarray(targets), weights, **fields)
+
+    def _split_off(self, training: Training, sample: Sample) -> list[Sample]:
+        choice = (training.seed, self.validation_fraction, self._strata(training))
+        return split_off(training.kernels, sample, *choice)
+
+    def _rounds_left(
+        self, training: Training, objective: Objective, name: str, wanted: int
+    ) -> int:
+        """Give what a warm start leaves of the rounds that parameter `name` wants."""
+        if (previous := training.previous) is None:
+            return int(wanted)
+        if previous.link != objective.link:
             raise ValueError(
                 f"A warm start cannot change to loss={self.loss!r}, whose predictions "
                 "are on another scale than those of the earlier trees."
             )
-        return loss
-
-    def _rounds_done(self, training: Training, name: str) -> int:
-        """Give the rounds of a warm start, if parameter `name` allows that many."""
-        done = 0 if training.previous is None else training.previous.model.n_rounds
-        if (wanted := getattr(self, name)) < done:
+        if wanted < (done := previous.model.n_rounds):
             raise ValueError(
                 f"{name}={wanted} must be larger than or equal to the {done} rounds "
                 "already fitted when warm_start==True."
             )
-        return done
+        return int(wanted) - done
 
     def _start(
         self,
         training: Training,
-        loss: Loss,
+        objective: Objective,
         rules: Rules,
-        parts: Parts,
-        tracks_losses: bool,
-        offsets: Array | None = None,
+        samples: Sequence[Sample],
+        baseline: Array | None = None,
     ) -> Run:
-        """Bin the rows and set up the loop. `offsets` replace the loss's baseline."""
-        kernels, xp, table = training.kernels, training.kernels.xp, training.table
-        previous, rows = training.previous, table.n_rows
-        tables = [table] if parts.extra is None else [table, parts.extra.table]
-        own_weights = None if parts.training is None else parts.training[:rows]
-        binned = (training.schema.level_counts, own_weights, int(self.max_bins))
-        data = bin_table(kernels, table, *binned, tables[1:])
-        targets = training.targets
-        if parts.extra is not None:
-            targets = xp.concat([targets, parts.extra.targets])
-        targets = kernels.asarray(xp.astype(targets[:, 0], xp.float64, copy=False))
+        """Bin the samples, and get ready to train on the first."""
+        kernels, previous, parts = training.kernels, training.previous, []
+        levels, outputs = training.schema.level_counts, objective.outputs
+        binned = bin_samples(kernels, samples, levels, int(self.max_bins))
+        n_rows = sum(data.n_rows for data in binned)
         kernels.require(
-            data.n_rows * (32 * loss.outputs + 16),
-            f"Boosting {loss.outputs:,} trees a round on {data.n_rows:,} rows",
+            n_rows * (32 * outputs + 16),
+            f"Boosting {objective.trees:,} trees a round on {n_rows:,} rows",
         )
-        if previous is not None:
-            baseline = previous.model.baseline
-            raw = xp.concat([previous.model.totals(kernels, part) for part in tables])
-        else:
-            baseline = np.zeros(loss.outputs)
-            if offsets is None:
-                baseline = loss.baseline(kernels, targets, parts.training)
-            raw = kernels.empty((data.n_rows, loss.outputs))
-            raw[...] = kernels.asarray(baseline)
-        if offsets is not None:
-            raw += offsets
-        booster = Booster(
-            kernels,
-            data,
-            Plan(rules, data.binning, training.seed),
-            loss,
-            targets,
-            raw,
-            self.learning_rate,
-            parts.training,
-            parts.validation,
-            float(self.subsample),
-            0 if previous is None else previous.model.n_rounds,
-            tracks_losses,
-        )
-        return Run(training, booster, loss, data.binning, baseline)
+        for sample, data in zip(samples, binned, strict=True):
+            indices = sample.indices(kernels)
+            rows = objective.prepare(kernels, sample.rows.take(kernels, indices))
+            if previous is not None:
+                baseline, totals = previous.model.baseline, previous.model.totals
+                raw = taken(kernels, totals(kernels, sample.table), indices)
+            else:
+                if baseline is None:
+                    baseline = objective.start(kernels, rows)
+                raw = kernels.empty((rows.n_rows, outputs))
+                raw[...] = kernels.asarray(baseline)
+            if rows.offsets is not None:
+                raw += rows.offsets
+            parts.append(Part(data, rows, raw))
+        plan = Plan(rules, binned[0].binning, training.seed, objective.channels)
+        done = 0 if previous is None else previous.model.n_rounds
+        settings = (float(self.learning_rate), float(self.subsample), done)
+        booster = Booster(kernels, plan, objective, parts, *settings)
+        return Run(training, booster, baseline)
+
+    def _train(
+        self, run: Run, count: int, callbacks: list[Callback], run_ahead: bool
+    ) -> int:
+        with self._progress(count, "round") as progress:
+            watchers = [lambda done, losses: progress(1) and False, *callbacks]
+            return train(run.booster, count, watchers, run_ahead)
 
     def _snapshot(self, fitted: Fitted) -> Self:
         """Give a copy that holds the fit so far, to show to the user's callback."""

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest.arrays import Array
+from gpuforest.boosting.links import Link
 from gpuforest.data import Schema
-from gpuforest.ensembles.losses import Link
 from gpuforest.ensembles.sampling import Bags, FeatureBags
 from gpuforest.tree.model import Model
 

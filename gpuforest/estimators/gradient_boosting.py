@@ -1,19 +1,20 @@
 """Friedman's gradient boosting."""
 
-import math
 from collections.abc import Callable, Iterator
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
 from gpuforest.arrays import Array, namespace_of
+from gpuforest.boosting.booster import Losses
+from gpuforest.boosting.custom import CustomLoss
+from gpuforest.boosting.data import Sample
+from gpuforest.boosting.objectives import Objective
 from gpuforest.data import Table, like_input
-from gpuforest.ensembles.boosting import Losses
-from gpuforest.ensembles.custom_loss import CustomLoss
 from gpuforest.estimators.base import on_one_state
-from gpuforest.estimators.boosted import Boosted, Parts, split_off
+from gpuforest.estimators.boosted import Boosted, Run
 from gpuforest.estimators.ensemble import ScoringClassifier, as_member
 from gpuforest.estimators.fitted import Additive, Fitted
 from gpuforest.estimators.growth import CartLimits
@@ -32,6 +33,7 @@ from gpuforest.estimators.sklearn_private import (
     InvalidParameterError,
 )
 from gpuforest.estimators.tasks import Regressor
+from gpuforest.estimators.training import Training
 from gpuforest.estimators.trees import tree_like
 from gpuforest.explain.shap import Cover
 from gpuforest.kernels.base import Kernels
@@ -41,7 +43,7 @@ Monitor = Callable[[int, Any, dict[str, Any]], Any]
 
 @with_parameters
 class _GradientBoosting(Boosted, CartLimits):
-    """Least-squares trees of the loss's slope, with a line search in each leaf."""
+    """Least-squares trees of the loss's gradient, with a line search in each leaf."""
 
     _: KW_ONLY
     max_depth: int | None = 3
@@ -91,62 +93,79 @@ class _GradientBoosting(Boosted, CartLimits):
         copy fitted up to that round, and a dict with the rows' `raw_predictions`.
         """
         with self._training(X, y, sample_weight, self.warm_start) as training:
-            kernels, previous = training.kernels, training.previous
-            loss = self._make_loss(training)
-            done = self._rounds_done(training, "n_estimators")
-            if previous is not None and done == self.n_estimators:
+            objective = self._objective(training)
+            rows = self._rows(training.kernels, training.targets, training.weights, {})
+            objective.check(rows)
+            wanted = ("n_estimators", self.n_estimators)
+            if not (count := self._rounds_left(training, objective, *wanted)):
                 return self
-            parts, rows = Parts(training.weights), training.n_active
+            samples = [Sample(X, training.table, rows, training.weights)]
             if self.n_iter_no_change is not None:
-                parts = split_off(training, training.weights, self.validation_fraction)
-                rows = int(kernels.xp.count_nonzero(parts.training))
-            init, offsets = previous and previous.init, None
-            if previous is None and self.init == "zero":
-                offsets = kernels.zeros(1)
-            elif previous is None and self.init is not None:
-                init = fit_initial(
-                    self.init, X, training, parts.training, sample_weight is not None
-                )
-            if init is not None:
-                offsets = kernels.asarray(initial_raw(init, X, loss.link))
-            rules = self._limits(rows, training.schema.n_features)
-            run = self._start(training, loss, rules, parts, True, offsets)
+                samples = self._split_off(training, samples[0])
+            is_weighted = sample_weight is not None
+            run, init = self._start_from_init(training, objective, samples, is_weighted)
             # scikit-learn reports the squared error and the binomial deviance in full.
-            is_halved = self.loss in ("squared_error", "log_loss") and loss.outputs == 1
-            scale = 2.0 if is_halved else 1.0
-            history = [run.booster.losses()]
+            is_halved = self.loss in ("squared_error", "log_loss")
+            scale = 2.0 if is_halved and objective.outputs == 1 else 1.0
+            history = [run.booster.track_losses()]
+            size = 1.0 if self._is_classifier else abs(scale * history[0].parts[0])
+            tol, patience = self.tol * min(1.0, size), self.n_iter_no_change
 
             def so_far() -> Fitted:
-                attributes = self._scores_of(scale * np.array(history), previous)
+                attributes = self._scores_of(history, scale, training.previous)
                 return run.fitted(len(history) - 1, attributes=attributes, init=init)
 
-            recent = [math.inf] * (self.n_iter_no_change or 0)
-            tol = self._tolerance(scale * history[0].training)
-            count = int(self.n_estimators) - done
-            with self._progress(count, "round") as progress:
-                rounds = run.booster.rounds(count, run_ahead=monitor is None)
-                for number, losses in enumerate(rounds, done):
-                    history.append(losses)
-                    progress(1)
-                    if monitor is not None:
-                        raw = kernels.xp.asarray(run.booster.raw, copy=True)
-                        details = {"raw_predictions": like_input(raw, X)}
-                        if monitor(number, self._snapshot(so_far()), details):
-                            break
-                    if recent:
-                        if not scale * losses.validation + tol < max(recent):
-                            break
-                        recent = [*recent[1:], scale * losses.validation]
+            def watch(done: int, losses: Losses) -> bool:
+                history.append(losses)
+                if monitor is not None:
+                    raw = training.kernels.xp.asarray(
+                        run.booster.parts[0].raw, copy=True
+                    )
+                    details = {"raw_predictions": like_input(raw, X)}
+                    number = self.n_estimators - count + done - 1
+                    if monitor(number, self._snapshot(so_far()), details):
+                        return True
+                if patience is None or done <= patience:
+                    return False
+                *before, last = (
+                    scale * own.parts[1] for own in history[-patience - 1 :]
+                )
+                return not last + tol < max(before)
+
+            self._train(run, count, [watch], run_ahead=monitor is None)
             fitted = so_far()
         return self._adopt(fitted)
 
-    def _scores_of(self, history: Array, previous: Fitted | None) -> dict[str, Any]:
+    def _start_from_init(
+        self,
+        training: Training,
+        objective: Objective,
+        samples: list[Sample],
+        is_weighted: bool,
+    ) -> tuple[Run, Any]:
+        """Also give the fitted `init`, if that is an estimator."""
+        kernels, previous, X = training.kernels, training.previous, samples[0].X
+        weights, init = samples[0].masked_weights(kernels), previous and previous.init
+        if previous is None and self.init not in (None, "zero"):
+            init = fit_initial(self.init, X, training, weights, is_weighted)
+        if init is not None:
+            offsets = kernels.asarray(initial_raw(init, X, objective.link))
+            rows = replace(samples[0].rows, offsets=offsets)
+            samples = [sample._replace(rows=rows) for sample in samples]
+        size = training.n_active
+        if len(samples) > 1:
+            size = int(kernels.xp.count_nonzero(weights))
+        rules = self._limits(size, training.schema.n_features, prices_levels=True)
+        baseline = None if self.init is None else np.zeros(objective.outputs)
+        return self._start(training, objective, rules, samples, baseline), init
+
+    def _scores_of(
+        self, history: list[Losses], scale: float, previous: Fitted | None
+    ) -> dict[str, Any]:
         """Give attributes from the losses before the first round, and after each."""
-        losses, earlier = Losses(*history.T), previous.attributes if previous else {}
-        training, out_of_bag = (
-            np.asarray(losses.training),
-            np.asarray(losses.out_of_bag),
-        )
+        earlier = previous.attributes if previous else {}
+        training = scale * np.array([losses.parts[0] for losses in history])
+        out_of_bag = scale * np.array([losses.out_of_bag for losses in history])
         if "oob_score_" in earlier and not np.isnan(earlier["oob_score_"]):
             out_of_bag[0] = earlier["oob_score_"]
         new = {
@@ -240,7 +259,7 @@ class _GradientBoosting(Boosted, CartLimits):
 class GradientBoostingClassifier(ScoringClassifier, _GradientBoosting):
     """Friedman's boosting of class scores.
 
-    Each round fits a least-squares tree to the loss's slope, or one for each of more
+    Each round fits a least-squares tree to the loss's gradient, or one for each of more
     than two classes, and takes a Newton step in each leaf.
     """
 
@@ -258,8 +277,8 @@ class GradientBoostingClassifier(ScoringClassifier, _GradientBoosting):
 class GradientBoostingRegressor(Regressor, _GradientBoosting):
     """Friedman's boosting of values.
 
-    Each round fits a least-squares tree to the loss's slope, and then gives each leaf
-    the value that lowers the loss most.
+    Each round fits a least-squares tree to the loss's gradient, and then gives each
+    leaf the value that lowers the loss most.
     """
 
     _: KW_ONLY

@@ -9,24 +9,17 @@ from typing import Any, Self
 import numpy as np
 from sklearn.metrics import check_scoring
 
-from gpuforest.arrays import Array, namespace_of
+from gpuforest.arrays import Array
+from gpuforest.boosting.booster import Losses
+from gpuforest.boosting.custom import CustomLoss
+from gpuforest.boosting.data import Rows, Sample
+from gpuforest.boosting.objectives import Objective, lowest_decile
+from gpuforest.boosting.train import Callback, early_stopping
 from gpuforest.data import Schema, Table, expand_class_weight, read_weights
 from gpuforest.data.counting import count_codes, sum_by_code
-from gpuforest.ensembles.boosting import Losses
-from gpuforest.ensembles.custom_loss import CustomLoss
-from gpuforest.ensembles.losses import Loss
-from gpuforest.estimators.boosted import (
-    Boosted,
-    Parts,
-    Run,
-    Validation,
-    appended,
-    split_off,
-)
+from gpuforest.estimators.boosted import Boosted, Run
 from gpuforest.estimators.ensemble import ScoringClassifier
-from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.growth import Monotonic, SizeLimits
-from gpuforest.estimators.judge import Judge
 from gpuforest.estimators.parameters import (
     NOT_NEGATIVE,
     PROPER_SHARE,
@@ -36,24 +29,19 @@ from gpuforest.estimators.parameters import (
     parameter,
     with_parameters,
 )
+from gpuforest.estimators.scorers import Scored
 from gpuforest.estimators.sklearn_private import Interval
 from gpuforest.estimators.tasks import Regressor
-from gpuforest.estimators.training import Training, product, read_y
+from gpuforest.estimators.training import Given, Training, product
 from gpuforest.kernels.base import Kernels
+from gpuforest.tree.model import Model
 from gpuforest.tree.rules import Rules
 from gpuforest.tree.sums import exact_mean
 
 _LARGE_TABLE = 10_000  # More rows stop early by default.
 _MOST_INTERACTIONS = 20_000
-_LEAST_CURVATURE = 1e-3
-_DECILE_SAMPLE = 4096
-
-
-def _lowest_decile(values: Array) -> float:
-    """Give roughly that of the positive values."""
-    positive = values[values > 0.0]
-    sample = positive[:: 1 + positive.shape[0] // _DECILE_SAMPLE]
-    return float(namespace_of(values).sort(sample)[sample.shape[0] // 10])
+_LEAST_HESSIAN = 1e-3
+_MOST_SCORED_TRAINING_ROWS = 10_000
 
 
 def _interactions(choice: Any, schema: Schema) -> tuple[tuple[int, ...], ...] | None:
@@ -87,7 +75,7 @@ def _interactions(choice: Any, schema: Schema) -> tuple[tuple[int, ...], ...] | 
 
 
 @with_parameters
-class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
+class HistGradientBoosting(Boosted, SizeLimits, Monotonic):
     """Trees grown on the loss's first and second derivatives."""
 
     _: KW_ONLY
@@ -133,7 +121,7 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
         1.0, "The share of the features that is drawn for each split.", SHARE
     )
     l2_regularization: float = parameter(
-        0.0, "Added to a leaf's curvature, which shrinks its value.", NOT_NEGATIVE
+        0.0, "Added to a leaf's hessian, which shrinks its value.", NOT_NEGATIVE
     )
     min_child_weight: float | None = parameter(
         None,
@@ -147,23 +135,18 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
 
     _unasked_fit_metadata = ("X_val", "y_val", "sample_weight_val")
 
-    def _unit_exponent(self) -> float | None:
-        """Give the power by which the target's unit scales a logarithmic loss."""
-        return {"poisson": 1.0, "tweedie": 2.0 - self._loss_shape()}.get(str(self.loss))
+    def _class_weight_choice(self) -> Any:
+        return None
 
-    def _least_curvature(
-        self, training: Training, loss: Loss, class_weights: Array | None
+    def _least_hessian(
+        self, training: Training, objective: Objective, rows: Rows
     ) -> float:
         """Scale the default by light rows and small targets, lest others stop them."""
         if self.min_child_weight is not None:
             return float(self.min_child_weight)
         kernels, xp = training.kernels, training.kernels.xp
         targets, weights = training.targets[:, 0], training.weights
-        least = _LEAST_CURVATURE
-        if (exponent := self._unit_exponent()) is not None:
-            active = None if weights is None else xp.sign(weights)
-            small = _lowest_decile(product(targets, active))
-            least *= min(small, exact_mean(kernels, targets, active)) ** exponent
+        least = _LEAST_HESSIAN * objective.least_hessian(kernels, rows)
         for classes in training.class_counts:
             # Beside a very rare class, a whole leaf starts with less than that.
             sizes = (
@@ -173,26 +156,25 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
             )
             share = float(sizes[sizes > 0].min() / sizes.sum())
             least = min(least, 0.5 * self.min_samples_leaf * share * (1.0 - share))
-        if class_weights is not None:
+        if (factors := training.class_weights(self._class_weight_choice())) is not None:
             # A class that is made light is meant to get few leaves of its own.
-            least *= min(1.0, exact_mean(kernels, class_weights, weights))
+            least *= min(1.0, exact_mean(kernels, factors, weights))
         if weights is None:
             return least
-        if loss.has_curvature:
-            return least * _lowest_decile(weights)
+        if objective.has_hessian:
+            return least * lowest_decile(weights)
         # No leaf's step is then unsafe, however light its rows.
         return least * float(xp.min(weights[weights > 0.0]))
 
-    def _rules(
-        self, training: Training, loss: Loss, class_weights: Array | None
-    ) -> Rules:
+    def _rules(self, training: Training, objective: Objective, rows: Rows) -> Rules:
         features = training.schema.n_features
         return Rules(
             training.n_active,
             min_samples_leaf=int(self.min_samples_leaf),
-            min_weight_leaf=self._least_curvature(training, loss, class_weights),
+            min_weight_leaf=self._least_hessian(training, objective, rows),
             l2_regularization=float(self.l2_regularization),
             newton=True,
+            prices_levels=True,
             feature_share=math.ceil(self.max_features * features) / features,
             monotonic=self._directions(training),
             interactions=_interactions(self.interaction_cst, training.schema),
@@ -201,40 +183,26 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
             **self._size_limits(),
         )
 
-    def _validation(
-        self, training: Training, X: Any, y: Any, sample_weight: Any
-    ) -> Validation | None:
-        if X is None and y is None and sample_weight is None:
-            return None
-        if X is None or y is None:
-            raise ValueError("Validation needs both X_val and y_val.")
-        if not self.early_stopping:
-            raise ValueError("X_val and y_val are passed, but early_stopping is False.")
-        kernels, owner = training.kernels, type(self).__name__
-        table = training.schema.read(X, owner)
-        weights = read_weights(sample_weight, table.n_rows, "sample_weight_val")
-        active = None if weights is None else weights > 0.0
-        task = (owner, self._is_classifier, False)
-        targets = read_y(y, table.n_rows, *task, active, training.classes)[1]
+    def _validation(self, training: Training, given: Given) -> Sample:
+        kernels, choice = training.kernels, self._class_weight_choice()
+        table = training.schema.read(given.X, type(self).__name__)
+        own = read_weights(given.sample_weight, table.n_rows, "sample_weight_val")
+        active = None if own is None else own > 0.0
+        targets = self._read_y(given.y, table.n_rows, active, training.classes)[1]
         targets = kernels.asarray(targets)
-        weights = None if weights is None else kernels.asarray(weights)
-        return Validation(table, targets, weights)
+        weights = own = None if own is None else kernels.asarray(own)
+        if choice is not None and training.classes is not None:
+            basis = None if own is None else kernels.xp.sign(own)
+            factors = expand_class_weight(choice, training.classes, targets, basis)
+            weights = product(own, kernels.asarray(factors))
+        rows = self._rows(kernels, targets, weights, given.extras)
+        return Sample(given.X, table, rows, own)
 
-    def _class_weighted(
-        self, training: Training, parts: Parts, factors: Array | None
-    ) -> Parts:
-        """Weigh the parts as the loss does."""
-        if factors is None or training.classes is None:
-            return parts
-        xp, extra = training.kernels.xp, parts.extra
-        if extra is not None:
-            basis = None if extra.weights is None else xp.sign(extra.weights)
-            labels = (training.classes, extra.targets, basis)
-            factors = xp.concat(
-                [factors, expand_class_weight(self.class_weight, *labels)]
-            )
-        validation = None if parts.validation is None else parts.validation * factors
-        return Parts(product(parts.training, factors), validation, extra)
+    def _final_attributes(
+        self, training: Training, rows: Rows, model: Model
+    ) -> dict[str, Any]:
+        """Give more to keep, from the finished model and all the rows of `fit`'s X."""
+        return {}
 
     def fit(
         self,
@@ -252,87 +220,88 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
         minus the loss) before the first round and after each. A scorer gets the rows'
         own weights, and no class weights. A warm start on other data begins them anew.
         """
-        with self._training(X, y, sample_weight, self.warm_start) as training:
-            loss = self._make_loss(training)
-            done = self._rounds_done(training, "max_iter")
-            extra = self._validation(training, X_val, y_val, sample_weight_val)
-            if done == self.max_iter:
-                return self
-            class_weights = training.class_weights(getattr(self, "class_weight", None))
-            rules = self._rules(training, loss, class_weights)
+        validation = Given(X_val, y_val, sample_weight_val)
+        return self._fit(Given(X, y, sample_weight), validation)
+
+    def _fit(self, given: Given, validation: Given) -> Self:
+        has_validation = any(
+            item is not None for item in (*validation[:3], *validation.extras.values())
+        )
+        if has_validation and (validation.X is None or validation.y is None):
+            raise ValueError("Validation needs both X_val and y_val.")
+        if has_validation and not self.early_stopping:
+            raise ValueError("X_val and y_val are passed, but early_stopping is False.")
+        with self._training(*given[:3], self.warm_start) as training:
+            objective, own = self._objective(training), training.weights
+            weights = product(own, training.class_weights(self._class_weight_choice()))
+            rows = self._rows(training.kernels, training.targets, weights, given.extras)
+            objective.check(rows)
+            count = self._rounds_left(training, objective, "max_iter", self.max_iter)
             stops = bool(self.early_stopping)
             if self.early_stopping == "auto":
-                stops = extra is not None or training.n_active > _LARGE_TABLE
-            given = Parts(training.weights)
-            if extra is not None:
-                given = appended(training, training.weights, extra)
+                stops = has_validation or training.n_active > _LARGE_TABLE
+            samples = [Sample(given.X, training.table, rows, own)]
+            if has_validation:
+                samples.append(self._validation(training, validation))
             elif stops and self.validation_fraction is not None:
-                given = split_off(training, training.weights, self.validation_fraction)
-            parts = self._class_weighted(training, given, class_weights)
-            scorer = None
-            if stops and self.scoring != "loss":
-                scorer = check_scoring(self, self.scoring)
-            run = self._start(training, loss, rules, parts, stops and scorer is None)
-            judge = None
-            if scorer is not None:
-                is_weighted = sample_weight is not None or sample_weight_val is not None
-                judge = Judge(self, scorer, run, given, (X, X_val), is_weighted)
-            fitted = self._boost(run, int(self.max_iter) - done, stops, judge, parts)
+                samples = self._split_off(training, samples[0])
+            if not count:
+                return self
+            rules = self._rules(training, objective, rows)
+            run = self._start(training, objective, rules, samples)
+            curves: list[list[float]] = [[], []]
+            callbacks = self._stopping(run, samples, curves) if stops else []
+            done = self._train(
+                run, count, callbacks, not stops or self.scoring == "loss"
+            )
+            fitted = run.fitted(done)
+            fitted.attributes.update(
+                self._final_attributes(training, rows, fitted.model),
+                train_score_=np.array(curves[0]),
+                validation_score_=np.array(curves[1]),
+                do_early_stopping_=stops,
+            )
         return self._adopt(fitted)
 
-    def _boost(
-        self, run: Run, count: int, stops: bool, judge: Judge | None, parts: Parts
-    ) -> Fitted:
-        previous, patience = run.training.previous, self.n_iter_no_change
-        names = ("train_score_", "validation_score_")[
-            : stops + (parts.validation is not None)
-        ]
-        scores: dict[str, list[float]] = {"train_score_": [], "validation_score_": []}
-
-        def measure(rounds: int, losses: Losses) -> dict[str, float]:
-            latest = (
-                [-loss for loss in losses] if judge is None else judge.scores(rounds)
-            )
-            return dict(zip(names, latest, strict=False))
-
-        if stops:
-            start = measure(0, run.booster.losses())
-            scores |= {name: [score] for name, score in start.items()}
-            if judge is None and self.subsample < 1.0:
-                del start["train_score_"]  # It is another sample's in each round.
-            # Scores on other data say nothing about these. On the same, they go on.
-            earlier = {} if previous is None else previous.attributes
-            if (
-                earlier
-                and start
-                and all(
-                    earlier[name][-1:].tolist() == [score]
-                    for name, score in start.items()
+    def _stopping(
+        self, run: Run, samples: list[Sample], curves: list[list[float]]
+    ) -> list[Callback]:
+        """Give callbacks that extend each sample's curve, and watch the last."""
+        training, booster, by_loss = run.training, run.booster, self.scoring == "loss"
+        if not by_loss:
+            scorer = check_scoring(self, self.scoring)
+            is_weighted = any(sample.own_weights is not None for sample in samples)
+            limits = (_MOST_SCORED_TRAINING_ROWS, None)
+            scored = [
+                Scored(self, training, sample, part, is_weighted, most)
+                for sample, part, most in zip(
+                    samples, booster.parts, limits, strict=False
                 )
-            ):
-                scores |= {name: earlier[name].tolist() for name in names}
-        rounds, tol = 0, float(self.tol)
-        if stops and judge is None:
-            size = -scores["train_score_"][0]
-            if run.loss.link == "log":  # Its value has an arbitrary offset.
-                kernels, targets = run.training.kernels, run.training.targets[:, 0]
-                weights = parts.training
-                weights = None if weights is None else weights[: targets.shape[0]]
-                mean = exact_mean(kernels, targets, weights)
-                size = mean ** (self._unit_exponent() or 0.0)
-            tol = self._tolerance(size)
-        with self._progress(count, "round") as progress:
-            for losses in run.booster.rounds(count, run_ahead=judge is None):
-                rounds += 1
-                progress(1)
-                if stops:
-                    for name, score in measure(rounds, losses).items():
-                        scores[name].append(score)
-                    first, *later = scores[names[-1]][-patience - 1 :]
-                    if len(later) == patience and not max(later) > first + tol:
-                        break
-        attributes = {name: np.array(values) for name, values in scores.items()}
-        return run.fitted(rounds, attributes=attributes | {"do_early_stopping_": stops})
+            ]
+
+        def record(done: int, losses: Losses) -> None:
+            scores = [-loss for loss in losses.parts]
+            if not by_loss:
+                snapshot = self._snapshot(run.fitted(done))
+                scores = [own.score(snapshot, scorer) for own in scored]
+            for curve, score in zip(curves, scores, strict=False):
+                curve.append(score)
+
+        record(0, booster.track_losses() if by_loss else Losses())
+        if training.previous is not None:
+            # Scores on other data say nothing about these. On the same, they go on.
+            names = ("train_score_", "validation_score_")[: len(samples)]
+            earlier = [training.previous.attributes[name].tolist() for name in names]
+            first = int(by_loss and self.subsample < 1.0)  # Each round has other rows.
+            ends = [curve[-1:] for curve in earlier[first:]]
+            if ends and ends == curves[first : len(samples)]:
+                curves[: len(samples)] = earlier
+        tol = float(self.tol)
+        if by_loss:
+            first_rows = (training.kernels, booster.parts[0].rows, -curves[0][0])
+            tol *= min(1.0, booster.objective.loss_scale(*first_rows))
+        watched = curves[len(samples) - 1]
+        return [record, early_stopping(watched, self.n_iter_no_change, tol)]
 
     def _raw(self, kernels: Kernels, table: Table, X: Any) -> Array:
         fitted = self._fitted
@@ -348,7 +317,7 @@ class _HistGradientBoosting(Boosted, SizeLimits, Monotonic):
 
 
 @with_parameters
-class HistGradientBoostingClassifier(ScoringClassifier, _HistGradientBoosting):
+class HistGradientBoostingClassifier(ScoringClassifier, HistGradientBoosting):
     """Newton boosting of class scores, with trees that take their best splits first.
 
     Each round adds one tree, or one for each of more than two classes.
@@ -367,9 +336,12 @@ class HistGradientBoostingClassifier(ScoringClassifier, _HistGradientBoosting):
         None,
     )
 
+    def _class_weight_choice(self) -> Any:
+        return self.class_weight
+
 
 @with_parameters
-class HistGradientBoostingRegressor(Regressor, _HistGradientBoosting):
+class HistGradientBoostingRegressor(Regressor, HistGradientBoosting):
     """Newton boosting of values, with trees that take their best splits first."""
 
     loss: Any = parameter(

@@ -8,8 +8,8 @@ from sklearn.base import clone
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from gpuforest.arrays import Array, to_host
+from gpuforest.boosting.links import Link, inverse_link
 from gpuforest.data.libraries import on_host
-from gpuforest.ensembles.losses import Link, inverse_link
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.sklearn_private import take_rows
 from gpuforest.estimators.training import Training

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from gpuforest.arrays import Array
+from gpuforest.boosting.links import inverse_link
 from gpuforest.data import decode_labels, like_input
-from gpuforest.ensembles.losses import inverse_link
 from gpuforest.estimators.scoring import accuracy, r_squared
 from gpuforest.estimators.shapley import Shapley
 from gpuforest.kernels.base import Kernels

@@ -1,11 +1,12 @@
 """A fit's input, checked and on its device."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest.arrays import Array, namespace_of, to_host
+from gpuforest.arrays import Array, namespace_of
 from gpuforest.data import (
     Schema,
     Table,
@@ -20,6 +21,15 @@ from gpuforest.data.limits import MAX_TARGET, check_scale
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.model import Model
+
+
+class Given(NamedTuple):
+    """One set of rows, as the user passed it."""
+
+    X: Any
+    y: Any
+    sample_weight: Any = None
+    extras: Mapping[str, Any] = {}  # More arguments with a value for each row.
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,14 +130,3 @@ def _positions(labels: Array, classes: Array) -> list[int]:
             "Only a fit without warm_start takes on new classes, from its own y."
         )
     return [known[as_level(label)] for label in labels]
-
-
-def check_counts(targets: Array, subject: str, allows_zero: bool = True) -> None:
-    """Refuse targets that a logarithmic link cannot fit."""
-    xp = namespace_of(targets)
-    lowest = float(xp.min(targets))
-    if not allows_zero and lowest <= 0.0:
-        raise ValueError(f"{subject} requires strictly positive y; it holds {lowest}.")
-    if lowest < 0.0 or not to_host(xp.max(targets, axis=0)).all():
-        found = f"it holds {lowest}" if lowest < 0.0 else "it is all zeros"
-        raise ValueError(f"{subject} requires non-negative y and sum(y) > 0; {found}.")

@@ -11,6 +11,7 @@ from sklearn.utils import Bunch
 from gpuforest.arrays import Array, to_host
 from gpuforest.data import like_input
 from gpuforest.data.binning import bin_table
+from gpuforest.data.limits import check_counts
 from gpuforest.ensembles.bagging import grow_forest
 from gpuforest.ensembles.sampling import FeatureBags
 from gpuforest.estimators.base import Estimator, on_one_state
@@ -23,7 +24,7 @@ from gpuforest.estimators.growth import (
 from gpuforest.estimators.parameters import one_of, parameter, with_parameters
 from gpuforest.estimators.sklearn_private import InvalidParameterError
 from gpuforest.estimators.tasks import Classifier, Regressor, Task
-from gpuforest.estimators.training import Training, check_counts, product
+from gpuforest.estimators.training import Training, product
 from gpuforest.estimators.tree_view import TreeView, visited_nodes
 from gpuforest.tree.cart import Cart
 from gpuforest.tree.plan import Plan
@@ -50,6 +51,7 @@ class DecisionTree(CartLimits, Monotonic, Task):
         training: Training,
         weights: Array | None,
         feature_bags: FeatureBags | None = None,
+        prices_levels: bool = False,
     ) -> Cart:
         """Bin the rows, and get ready to grow trees with this one's settings."""
         kernels, schema, targets = training.kernels, training.schema, training.targets
@@ -61,6 +63,7 @@ class DecisionTree(CartLimits, Monotonic, Task):
             criterion=_CRITERIA.get(self.criterion, self.criterion),
             random_cuts=self.splitter == "random",
             monotonic=self._directions(training),
+            prices_levels=prices_levels,
         )
         data = bin_table(
             kernels, training.table, schema.level_counts, weights, int(self.max_bins)

@@ -8,9 +8,9 @@ from typing import Any, get_args
 import numpy as np
 
 from gpuforest.arrays import Array
+from gpuforest.boosting.links import Link
 from gpuforest.data import Schema, classes_from_state, classes_to_state
 from gpuforest.data.limits import MAX_ROWS
-from gpuforest.ensembles.losses import Link
 from gpuforest.ensembles.sampling import Bags, FeatureBags
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.explain.state import check_state

@@ -5,11 +5,13 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from gpuforest.arrays import Array, Namespace
-from gpuforest.ensembles.losses import Link, Loss, Rows, SoftmaxLoss, linked_mean
+from gpuforest.boosting.data import Rows
+from gpuforest.boosting.links import Link
+from gpuforest.boosting.objectives import Objective, Softmax
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.sums import exact_mean
 
-_BASELINE_STEPS = 30
+_START_STEPS = 30
 
 
 class CustomLoss(ABC):
@@ -39,7 +41,7 @@ class CustomLoss(ABC):
         return xp.ones_like(raw)
 
 
-class AdaptedLoss(Loss):
+class CustomObjective(Objective):
     is_replayable = False
 
     def __init__(self, custom: CustomLoss, classes: int) -> None:
@@ -48,15 +50,15 @@ class AdaptedLoss(Loss):
                 "A custom loss's link may be 'identity' or 'log' in a regressor, and "
                 f"cannot be set in a classifier; got {custom.link!r}."
             )
-        self._custom = custom
-        self.outputs = classes if classes > 2 else 1
+        self._custom, self.name = custom, type(custom).__name__
+        self.outputs = self.trees = classes if classes > 2 else 1
         self.link = "softmax" if classes > 2 else "logit" if classes else custom.link
 
-    def _call(self, kernels: Kernels, method: str, targets: Array, raw: Array) -> Array:
-        xp, name = kernels.xp, f"{type(self._custom).__name__}.{method}"
+    def _call(self, kernels: Kernels, method: str, rows: Rows, raw: Array) -> Array:
+        xp, name = kernels.xp, f"{self.name}.{method}"
         raw = raw[:, 0] if self.outputs == 1 else raw
-        result = getattr(self._custom, method)(xp, targets, raw)
-        expected = targets.shape if method == "value" else raw.shape
+        result = getattr(self._custom, method)(xp, rows.targets[:, 0], raw)
+        expected = (rows.n_rows,) if method == "value" else raw.shape
         if (shape := getattr(result, "shape", None)) != expected:
             raise ValueError(f"{name} must give shape {expected}, but gave {shape}.")
         result = xp.astype(result, xp.float64, copy=False)
@@ -66,23 +68,21 @@ class AdaptedLoss(Loss):
             raise ValueError(f"{name} gave a negative value; clip it at zero.")
         return result
 
-    def baseline(
-        self, kernels: Kernels, targets: Array, weights: Array | None
-    ) -> Array:
+    def start(self, kernels: Kernels, rows: Rows) -> Array:
         """Take Newton's steps from the mean, halving those that raise the loss."""
         if self.outputs > 1:
-            return SoftmaxLoss(self.outputs).baseline(kernels, targets, weights)
+            return Softmax(self.outputs).start(kernels, rows)
 
         def mean(method: str, constant: float) -> float:
-            raw = kernels.zeros((targets.shape[0], 1)) + constant
-            values = self._call(kernels, method, targets, raw)
+            raw = kernels.zeros((rows.n_rows, 1)) + constant
+            values = self._call(kernels, method, rows, raw)
             if not kernels.xp.all(kernels.xp.isfinite(values)):
                 return np.inf
-            return exact_mean(kernels, values, weights)
+            return exact_mean(kernels, values, rows.weights)
 
-        best = linked_mean(kernels, self.link, targets, weights)
+        best = float(super().start(kernels, rows)[0])
         lowest, step = mean("value", best), None
-        for _ in range(_BASELINE_STEPS):
+        for _ in range(_START_STEPS):
             if step is None:
                 step = -mean("gradient", best) / (mean("hessian", best) or np.inf)
             if abs(step) <= 1e-12 * abs(best):
@@ -93,12 +93,14 @@ class AdaptedLoss(Loss):
                 step /= 2.0
         return np.array([best])
 
-    def fill_slopes(self, kernels: Kernels, rows: Rows, statistics: Array) -> None:
+    def derivatives(
+        self, kernels: Kernels, rows: Rows, raw: Array, statistics: Array
+    ) -> None:
         for field, (method, sign) in enumerate((("hessian", 1.0), ("gradient", -1.0))):
-            slopes = sign * self._call(kernels, method, rows.targets, rows.raw)
-            slopes = slopes[None, :] if self.outputs == 1 else slopes.T
-            is_weighted = rows.weights.shape[0] > 0
-            statistics[:, :, field] = slopes * rows.weights if is_weighted else slopes
+            own = sign * self._call(kernels, method, rows, raw)
+            own = own[None, :] if self.outputs == 1 else own.T
+            weights = rows.weights
+            statistics[:, :, field] = own if weights is None else own * weights
 
-    def values(self, kernels: Kernels, rows: Rows) -> Array:
-        return kernels.asarray(self._call(kernels, "value", rows.targets, rows.raw))
+    def losses(self, kernels: Kernels, rows: Rows, raw: Array) -> Array:
+        return kernels.asarray(self._call(kernels, "value", rows, raw))

@@ -1,0 +1,1 @@
+"""Gradient boosting: its rows, its objectives, one round, and the one loop."""
