@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import scipy.sparse
 
 from gpuforest.arrays import Array, namespace_of
 from gpuforest.data.columns import Column
-from gpuforest.data.features import CATEGORICAL, ORDERED, Feature
+from gpuforest.data.features import CATEGORICAL, ORDERED, Feature, Reader
 from gpuforest.data.levels import (
     DATETIME,
     DURATION,
@@ -22,7 +22,7 @@ from gpuforest.data.levels import (
     levels_from_json,
 )
 from gpuforest.data.limits import MAX_FEATURES, MAX_LEVELS, MAX_ROWS
-from gpuforest.data.source import Names, Source, describe, open_source
+from gpuforest.data.source import Names, Source, describe, open_source, read_column
 from gpuforest.data.table import (
     ColumnTable,
     FloatTable,
@@ -115,7 +115,8 @@ class Schema:
                 return FloatTable(np.array(list(map(self._encode_row, rows)), float))
         if source.is_matrix:
             return self.matrix_table(source)
-        return self.column_table(source.columns())
+        pairs = zip(self.features, source.parts(), strict=True)
+        return ColumnTable(source.shape[0], [_reader(*pair) for pair in pairs])
 
     def open(self, X: Any, owner: str) -> Source:
         """Check that X has the schema's columns."""
@@ -195,37 +196,61 @@ class Schema:
         return Schema, tuple(getattr(self, field.name) for field in fields(self))
 
     def to_state(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        """Give the schema as JSON and as arrays."""
+        """Give the schema as JSON and as arrays, which leave out plain numbers."""
+        listed = list(self._special)
         state = {
             "names": None if self.names is None else list(self.names),
-            "kinds": list(self.kinds),
-            "levels": [list(map(level_to_json, levels)) for levels in self.levels],
+            "n_features": self.n_features,
+            "listed": listed,
+            "kinds": [self.kinds[index] for index in listed],
+            "levels": [
+                list(map(level_to_json, self.levels[index])) for index in listed
+            ],
         }
-        return state, {"offsets": np.array(self.offsets, dtype=np.float64)}
+        offsets = [self.offsets[index] for index in listed]
+        return state, {"offsets": np.array(offsets, dtype=np.float64)}
 
     @classmethod
     def from_state(cls, state: Any, arrays: Mapping[str, Array]) -> "Schema":
         """Rebuild a schema from `to_state`; ValueError if anything is inconsistent."""
         _require(isinstance(state, dict) and "names" in state, "fields")
-        names, kinds, stored = state["names"], state.get("kinds"), state.get("levels")
-        _require(isinstance(kinds, list) and 0 < len(kinds) <= MAX_FEATURES, "kinds")
+        names, count, listed, kinds, stored = map(
+            state.get, ("names", "n_features", "listed", "kinds", "levels")
+        )
+        _require(type(count) is int and 0 < count <= MAX_FEATURES, "features")
+        _require(isinstance(listed, list), "features")
+        _require(all(type(at) is int and 0 <= at < count for at in listed), "features")
+        _require(len(set(listed)) == len(listed), "features")
+        _require(isinstance(kinds, list) and len(kinds) == len(listed), "kinds")
         _require(all(kind in _KINDS for kind in kinds), "kinds")
         if names is not None:
-            _require(isinstance(names, list) and len(names) == len(kinds), "names")
+            _require(isinstance(names, list) and len(names) == count, "names")
             _require(all(isinstance(name, str) for name in names), "names")
-        _require(isinstance(stored, list) and len(stored) == len(kinds), "levels")
-        levels = tuple(map(levels_from_json, stored))
+        _require(isinstance(stored, list) and len(stored) == len(listed), "levels")
         offsets = np.asarray(arrays.get("offsets"))
         _require(offsets.dtype == np.float64, "offsets")
         _require(
-            offsets.shape == (len(kinds),) and np.isfinite(offsets).all(), "offsets"
+            offsets.shape == (len(listed),) and np.isfinite(offsets).all(), "offsets"
         )
-        for kind, own, offset in zip(kinds, levels, offsets, strict=True):
-            has_levels = kind in (CATEGORICAL, ORDERED)
-            _require(len(own) <= MAX_LEVELS * has_levels, "levels")
-            _require(not has_levels or offset == 0, "offsets")
-        names = None if names is None else tuple(names)
-        return cls(names, tuple(kinds), levels, tuple(offsets.tolist()))
+        features = [Feature("")] * count
+        described = (listed, kinds, map(levels_from_json, stored), offsets.tolist())
+        for index, kind, levels, offset in zip(*described, strict=True):
+            features[index] = feature = Feature("", kind, levels, offset)
+            _require(len(levels) <= MAX_LEVELS * feature.has_levels, "levels")
+            _require(not feature.has_levels or offset == 0, "offsets")
+        return cls.of(None if names is None else tuple(names), features)
+
+
+def _reader(feature: Feature, part: Any) -> Reader:
+    """Check a column of numbers now. Match levels, which is slow, only when asked."""
+
+    @cache
+    def opened() -> Reader:
+        return feature.reader(read_column(part, feature.subject), None)
+
+    if not feature.has_levels:
+        return opened()
+    return Reader(lambda rows: opened().read(rows), lambda: opened().fits_float32())
 
 
 def _listing(heading: str, items: list[str], most: int = 10) -> str:

@@ -50,17 +50,19 @@ class Source:
             return self.data[:, index : index + 1].toarray()[:, 0]
         return self.data[:, index]
 
+    def parts(self) -> Sequence[Any]:
+        """Give the unread columns of data that is not a matrix."""
+        if self.is_frame:
+            return frame_series(self.data)
+        if self.names is not None:
+            return [self.data[name] for name in self.names]
+        return list(self.data.T)
+
     def columns(self) -> list[Column]:
         """Read the columns of data that is not a matrix."""
-        if self.is_frame:
-            parts = frame_series(self.data)
-        elif self.names is not None:
-            parts = [self.data[name] for name in self.names]
-        else:
-            parts = list(self.data.T)
         return [
             read_column(part, describe(self.names, index))
-            for index, part in enumerate(parts)
+            for index, part in enumerate(self.parts())
         ]
 
     def rows(self, has_times: bool) -> Sequence[Sequence[Any]] | None:

@@ -1,6 +1,8 @@
 """A user's data as blocks of floats, made on demand."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,6 +12,7 @@ from gpuforest.data.features import Feature, Reader
 from gpuforest.data.libraries import device_of, is_host, move_like
 
 _HOST = np.empty(0)
+_ROW_MULTIPLE = 512  # Kernels take rows in groups, and are slow on a part of one.
 
 
 class Table(Protocol):
@@ -28,6 +31,9 @@ class Table(Protocol):
     def take(self, rows: Array) -> Array:
         """Give the block of some rows, named by sorted int64 indices on the host."""
 
+    def narrowed(self, features: Array) -> "Table":
+        """Give a table of just these rising features, or this one if that is free."""
+
 
 class _Blocks:
     """What all tables share, given a way to make the block of a slice of rows."""
@@ -41,6 +47,7 @@ class _Blocks:
 
     def blocks(self, cells: int) -> Iterator[tuple[int, Array]]:
         step = cells // self.n_features or 1
+        step -= step % _ROW_MULTIPLE * (step > _ROW_MULTIPLE)
         for start in range(0, self.n_rows, step):
             yield start, self._slice(slice(start, min(start + step, self.n_rows)))
 
@@ -58,20 +65,38 @@ class FloatTable(_Blocks):
     def take(self, rows: Array) -> Array:
         return take_rows(self.origin, rows)
 
+    def narrowed(self, features: Array) -> Table:
+        return self
+
 
 class MatrixTable(_Blocks):
     """Any numeric array, whose `features`, by column index, need more than a cast."""
 
     def __init__(self, matrix: Any, features: Mapping[int, Feature]) -> None:
         self.n_rows, self.n_features = matrix.shape
-        self.origin = self._matrix = matrix
+        self.origin = self.matrix = matrix
         self._features = features
+        self._kept: Array | None = None  # Of the matrix's columns, if not all.
 
     def _slice(self, rows: slice) -> Array:
-        return self._encode(self._matrix[rows, :])
+        return self._encode(self._dense(self.matrix[rows, :]))
 
     def take(self, rows: Array) -> Array:
-        return self._encode(take_rows(self._matrix, rows))
+        return self._encode(self._dense(take_rows(self.matrix, rows)))
+
+    def narrowed(self, features: Array) -> Table:
+        table = copy.copy(self)
+        table.n_features, table._features = len(features), self._among(features)
+        table._kept = features if self._kept is None else self._kept[features]
+        return table
+
+    def _among(self, features: Array) -> dict[int, Feature]:
+        """Give those of some features that need more than a cast, by their places."""
+        places = np.flatnonzero(np.isin(features, list(self._features))).tolist()
+        return {place: self._features[features[place]] for place in places}
+
+    def _dense(self, part: Any) -> Array:
+        return part if self._kept is None else take_rows(part.T, self._kept).T
 
     def _encode(self, part: Array) -> Array:
         xp = namespace_of(part)
@@ -88,17 +113,47 @@ class MatrixTable(_Blocks):
 
 
 class SparseTable(MatrixTable):
-    """A CSR matrix, made dense a block at a time, which sums duplicate entries."""
+    """A CSR matrix, whose `matrix` has sorted indices and no duplicate entries."""
 
     def __init__(self, matrix: Any, features: Mapping[int, Feature]) -> None:
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
         super().__init__(matrix, features)
         self.origin = _HOST
+        self.entries_per_row = matrix.nnz // self.n_rows
 
     def take(self, rows: Array) -> Array:
-        return self._encode(self._matrix[rows, :])
+        return self._encode(self._dense(self.matrix[rows, :]))
 
-    def _encode(self, part: Any) -> Array:
-        return super()._encode(part.toarray())
+    def _dense(self, part: Any) -> Array:
+        return (part if self._kept is None else part[:, self._kept]).toarray()
+
+    def zeros(self, features: Array) -> Array:
+        """Give the float64 that an absent entry stands for, in some features."""
+        zeros = np.zeros(len(features))
+        for place, feature in self._among(features).items():
+            zeros[place] = feature.encode_numbers(np.zeros(1, self.matrix.dtype))[0]
+        return zeros
+
+    def entries(self, rows: slice, features: Array) -> tuple[Array, Array, Array]:
+        """Give each entry's row in a run, place among `features`, and float64 value."""
+        bounds = self.matrix.indptr[rows.start : rows.stop + 1]
+        stored = slice(bounds[0], bounds[-1])
+        places = np.full(self.n_features, -1, np.int32)
+        places[features] = np.arange(len(features))
+        places = places.take(self.matrix.indices[stored])
+        kept = np.flatnonzero(places >= 0)
+        counts = np.diff(np.searchsorted(kept, bounds - bounds[0]))
+        places, cells = places.take(kept), self.matrix.data[stored].take(kept)
+        values = as_float64(cells)
+        if special := self._among(features):
+            order = np.argsort(places)
+            starts = np.searchsorted(places[order], np.arange(len(features) + 1))
+            for place, feature in special.items():
+                own = order[starts[place] : starts[place + 1]]
+                values[own] = feature.encode_numbers(cells[own])
+        return np.repeat(np.arange(len(counts)), counts), places, values
 
 
 class ColumnTable(_Blocks):
@@ -107,8 +162,14 @@ class ColumnTable(_Blocks):
     def __init__(self, n_rows: int, readers: Sequence[Reader]) -> None:
         self.n_rows, self.n_features = n_rows, len(readers)
         self._readers = readers
-        is_narrow = all(reader.fits_float32() for reader in readers)
-        self._dtype = np.float32 if is_narrow else np.float64
+
+    @cached_property
+    def _dtype(self) -> type:
+        is_narrow = all(reader.fits_float32() for reader in self._readers)
+        return np.float32 if is_narrow else np.float64
+
+    def narrowed(self, features: Array) -> Table:
+        return ColumnTable(self.n_rows, [self._readers[index] for index in features])
 
     def _slice(self, rows: slice) -> Array:
         return self._gather(rows, rows.stop - rows.start)
@@ -117,7 +178,7 @@ class ColumnTable(_Blocks):
         return self._gather(rows, len(rows))
 
     def _gather(self, rows: Any, count: int) -> Array:
-        columns = np.empty((self.n_features, count), self._dtype)
+        columns: Array = np.empty((self.n_features, count), self._dtype)
         for index, reader in enumerate(self._readers):
             columns[index] = reader.read(rows)
         return columns.T

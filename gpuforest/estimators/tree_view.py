@@ -138,7 +138,7 @@ class TreeView:
 
     def compute_feature_importances(self, normalize: bool = True) -> Array:
         """Give the impurity that each feature removes, or its share of all removed."""
-        decreases = self._fitted.model.impurity_decreases()[0]
+        decreases = self._fitted.model.feature_gains()
         total = decreases.sum() if normalize else self.weighted_n_node_samples[0]
         return decreases / (total or 1.0)
 

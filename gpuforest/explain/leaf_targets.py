@@ -48,6 +48,12 @@ def join_leaf_targets(parts: Sequence[LeafTargets]) -> LeafTargets:
     return LeafTargets(targets, bounds, np.concatenate(entries))
 
 
+def _totals_before(kernels: Kernels, whole: Array) -> Array:
+    """Give the running totals of int64, from zero."""
+    zero = kernels.zeros(1, kernels.xp.int64)
+    return kernels.running_totals(kernels.xp.concat([zero, whole]))
+
+
 def _ranked(kernels: Kernels, targets: Array) -> tuple[Array, Array, Array]:
     """Give the targets' flat order, their ranks in it, and the distinct ones."""
     xp = kernels.xp
@@ -55,7 +61,7 @@ def _ranked(kernels: Kernels, targets: Array) -> tuple[Array, Array, Array]:
     order = xp.argsort(flat, stable=False)
     flat = xp.take(flat, order)
     rises = flat[1:] > flat[:-1]
-    ranks = xp.cumulative_sum(integer(rises), include_initial=True)
+    ranks = _totals_before(kernels, integer(rises))
     distinct = xp.concat([flat[:1], flat[1:][rises]])
     return order, ranks, to_host(distinct)
 
@@ -75,7 +81,7 @@ def _entries(
     xp = kernels.xp
     bounds = kernels.arange(0, n_runs + 1)
     # Differences of these stay exact even where the sums wrap around.
-    running = xp.cumulative_sum(amounts, include_initial=True)
+    running = _totals_before(kernels, amounts)
     differs = (runs[1:] != runs[:-1]) | (ranks[1:] != ranks[:-1])
     lasts = xp.nonzero(xp.concat([differs, kernels.arange(0, 1) == 0]))[0]
     runs = xp.take(runs, lasts)

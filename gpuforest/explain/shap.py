@@ -14,9 +14,9 @@ import numpy as np
 from gpuforest.arrays import Array, to_host
 from gpuforest.data.table import Table
 from gpuforest.explain.shap_sweep import sweep
-from gpuforest.explain.shap_tours import (
+from gpuforest.explain.shap_traversals import (
     ROOT_SLOT,
-    Tour,
+    Traversal,
     descend,
     lay_out,
     root_batches,
@@ -36,7 +36,7 @@ _SCRATCH_BLOCKS = 4  # Cells of scratch, in multiples of the kernels' `block_cel
 _CALL_BLOCKS = 64
 _LANE_UPDATES = 1 << 18
 
-_tours: WeakKeyDictionary[Model, dict[Any, list[Tour]]] = WeakKeyDictionary()
+_traversals: WeakKeyDictionary[Model, dict[Any, list[Traversal]]] = WeakKeyDictionary()
 
 
 def _covers(model: Model, cover: Cover) -> Array:
@@ -60,9 +60,11 @@ def expected_totals(model: Model, cover: Cover = "weights") -> Array:
     return totals
 
 
-def _resident_tours(kernels: Kernels, model: Model, cover: Cover) -> list[Tour]:
-    """Give the tours on the kernels' device, where they stay while the model lives."""
-    covers, known = _covers(model, cover), _tours.setdefault(model, {})
+def _resident_traversals(
+    kernels: Kernels, model: Model, cover: Cover
+) -> list[Traversal]:
+    """Give the traversals on the kernels' device, to stay while the model lives."""
+    covers, known = _covers(model, cover), _traversals.setdefault(model, {})
     key = (cover, kernels.name, kernels.xp.__name__, str(kernels.device))
     if key not in known:
         known[key] = [
@@ -73,11 +75,24 @@ def _resident_tours(kernels: Kernels, model: Model, cover: Cover) -> list[Tour]:
     return known[key]
 
 
-def _scratch_cells(tour: Tour, features: int, channels: int) -> tuple[int, ...]:
+def _summed_features(model: Model) -> int:
+    """Count the features that the model uses, and one for all others if any."""
+    return min(len(model.binning.features) + 1, model.binning.n_features)
+
+
+def _scratch_cells(
+    traversal: Traversal, features: int, channels: int
+) -> tuple[int, ...]:
     """Give one lane's length of follows, pulls, reach, means and sums."""
-    slots, points = 2 * tour.levels + 2, tour.rule.shape[0]
+    slots, points = 2 * traversal.levels + 2, traversal.rule.shape[0]
     means = slots * points * channels
-    return slots, tour.levels, tour.levels * points, means, features * channels
+    return (
+        slots,
+        traversal.levels,
+        traversal.levels * points,
+        means,
+        features * channels,
+    )
 
 
 def _tiled_codes(kernels: Kernels, bins: Array) -> Array:
@@ -94,38 +109,38 @@ def _tiled_codes(kernels: Kernels, bins: Array) -> Array:
     return codes
 
 
-def _tour_values(
-    kernels: Kernels, model: Model, tour: Tour, bins: Array, channels: range
+def _traversal_values(
+    kernels: Kernels, model: Model, traversal: Traversal, bins: Array, channels: range
 ) -> Array:
-    """Give a tour's part of some rows' values: (rows, features, channels)."""
+    """Give a traversal's part of some rows' values: (rows, summed, channels)."""
     xp, resident = kernels.xp, model.resident(kernels)
-    features, legs = model.binning.n_features, tour.legs.shape[0] - 1
+    features, legs = _summed_features(model), traversal.legs.shape[0] - 1
     codes = _tiled_codes(kernels, bins)
     row_tiles, _, lanes = codes.shape
     tiles = legs * row_tiles
     follows, pulls, reach, means, sums = (
         kernels.zeros((tiles, cells, lanes))
-        for cells in _scratch_cells(tour, features, len(channels))
+        for cells in _scratch_cells(traversal, features, len(channels))
     )
-    points = tour.rule.shape[0]
+    points = traversal.rule.shape[0]
     follows[:, ROOT_SLOT, :] = 1.0
     reach[:, :points, :] = 1.0
 
     updates = _CALL_BLOCKS * kernels.block_cells // (tiles * max(lanes, _LANE_STEP))
     steps = max(min(updates, _LANE_UPDATES) // (points * len(channels) + 2), 1)
-    for start in range(0, tour.longest_leg, steps):
+    for start in range(0, traversal.longest_leg, steps):
         kernels.each_tile(
             sweep,
             (tiles, lanes),
             start,
-            min(steps, tour.longest_leg - start),
+            min(steps, traversal.longest_leg - start),
             channels.start,
             len(channels),
             codes,
             resident.paths.sets,
             resident.paths.set_rows,
             resident.values,
-            *(tour.legs, tour.stops, tour.shares, tour.rule),
+            *(traversal.legs, traversal.stops, traversal.shares, traversal.rule),
             *(follows, pulls, reach, means, sums),
         )
         to_host(sums[0, 0, :1])  # Waits for a GPU, whose queue Ctrl-C could not empty.
@@ -140,9 +155,13 @@ def _tour_values(
     return by_row[: bins.shape[0], ...]
 
 
-def _rows_at_once(kernels: Kernels, tour: Tour, features: int, channels: int) -> int:
+def _rows_at_once(
+    kernels: Kernels, model: Model, traversal: Traversal, channels: int
+) -> int:
     """Give the number of rows whose scratch is within the budget."""
-    cells = (tour.legs.shape[0] - 1) * sum(_scratch_cells(tour, features, channels))
+    scratch = sum(_scratch_cells(traversal, _summed_features(model), channels))
+    cells = (traversal.legs.shape[0] - 1) * scratch
+    cells += model.binning.n_features * channels
     kernels.require(8 * cells, "Finding one row's SHAP values")
     budget = min(_SCRATCH_BLOCKS * kernels.block_cells, kernels.free_bytes() // 32)
     rows = int(budget // cells)
@@ -164,16 +183,25 @@ def shap_totals(
     kernels.require(
         8 * math.prod(shape), f"Holding the SHAP values of {table.n_rows:,} rows"
     )
-    tours = _resident_tours(kernels, model, cover)
-    result = kernels.zeros(shape)
+    traversals = _resident_traversals(kernels, model, cover)
+    result, summed = kernels.zeros(shape), _summed_features(model)
+    places = np.full(features, summed - 1)
+    places[model.binning.features] = np.arange(len(model.binning.features))
+    has_unused, places = len(model.binning.features) < features, kernels.asarray(places)
     for rows, bins in model.binned_blocks(kernels, table):
         bins, block = bins[:, : model.binning.n_columns], result[rows, ...]
-        for tour, first in itertools.product(tours, range(0, width, _CHANNELS)):
+        for traversal, first in itertools.product(
+            traversals, range(0, width, _CHANNELS)
+        ):
             channels = range(first, min(first + _CHANNELS, width))
-            output = tour.first_output + first
-            step = _rows_at_once(kernels, tour, features, len(channels))
+            output = traversal.first_output + first
+            step = _rows_at_once(kernels, model, traversal, len(channels))
             for start in range(0, bins.shape[0], step):
                 some = slice(start, min(start + step, bins.shape[0]))
-                values = _tour_values(kernels, model, tour, bins[some, :], channels)
+                values = _traversal_values(
+                    kernels, model, traversal, bins[some, :], channels
+                )
+                if has_unused:
+                    values = kernels.xp.take(values, places, axis=1)
                 block[some, :, output : output + len(channels)] += values
     return result

@@ -1,4 +1,4 @@
-"""The routine that takes rows round a tour, and adds up their Shapley values.
+"""The routine that takes rows through a traversal, and adds up their Shapley values.
 
 Let each feature be known with probability t, independently. A feature's Shapley value
 is the integral, over t from 0 to 1, of the expected prediction's derivative by that
@@ -26,7 +26,7 @@ The order of the splits is the same for all rows. A tile's rows, its lanes, are 
 axis of all scratch: a CPU vectorises over them, and a GPU's accesses coalesce.
 """
 
-from gpuforest.explain.shap_tours import (
+from gpuforest.explain.shap_traversals import (
     EARLIER_SHARE,
     EARLIER_SLOT,
     FEATURE,

@@ -85,10 +85,8 @@ class TreeWords:
     def tests(self, node: int) -> tuple[str, str]:
         """Give what holds for a split's feature on its left, and on its right."""
         split = int(self._model.trees.links[node, SPLIT])
-        edges, last = (
-            self._model.binning.edges_of(split >> COLUMN_SHIFT),
-            split & BIN_MASK,
-        )
+        binning, column = self._model.binning, split >> COLUMN_SHIFT
+        edges, last = binning.edges_of(column), split & BIN_MASK
         if (level := self.last_level(node)) is not None:
             left, right = f"<= {level}", f"> {level}"
         elif self.view.is_categorical[node]:
@@ -104,13 +102,8 @@ class TreeWords:
         else:
             # Enough digits to tell this cut from its neighbours.
             edge, feature = float(edges[last - 1]), self.view.feature[node]
-            gaps = [
-                abs(other - edge)
-                for other in edges[max(0, last - 2) : last + 1].tolist()
-            ]
-            gap = min(
-                [max(1.0, abs(edge) * 1e-13), *(gap for gap in gaps if gap > 0.0)]
-            )
+            place = binning.starts[[column]] + last - 1
+            gap = min(max(1.0, abs(edge) * 1e-13), *binning.gaps_at(column, place))
             kind, offset = self._schema.kinds[feature], self._schema.offsets[feature]
             limit = value_text(kind, edge, offset, gap)
             left, right = f"<= {limit}", f"> {limit}"

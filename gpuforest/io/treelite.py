@@ -71,9 +71,9 @@ def _in_own_units(schema: Schema, model: Model) -> Binning:
     limits = np.where(
         limits - offsets > binning.edges, np.nextafter(limits, -np.inf), limits
     )
-    is_lost = (limits[1:] == limits[:-1]) & (binning.edges[1:] > binning.edges[:-1])
-    lost = columns[1:][is_lost & (columns[1:] == columns[:-1])]
-    features = np.intersect1d(binning.sources[lost], model.split_features())
+    with np.errstate(over="ignore", invalid="ignore"):
+        is_lost = (offsets != 0.0) & (np.abs(np.spacing(limits)) > binning.all_gaps())
+    features = binning.sources[columns[is_lost]]
     if len(features):
         raise ValueError(
             "Treelite reads float64, which cannot tell apart values in "

@@ -19,6 +19,8 @@ from gpuforest.tree.model import Model
 from gpuforest.tree.recoding import Recoding
 from gpuforest.tree.trees import Trees
 
+UNUSED_EDGES = "has_unused_edges"  # An array by which a migration asks to drop them.
+
 
 def model_to_arrays(model: Model) -> dict[str, Array]:
     binning, trees = model.binning, model.trees
@@ -26,6 +28,7 @@ def model_to_arrays(model: Model) -> dict[str, Array]:
         "sources": binning.sources,
         "edge_counts": np.diff(binning.starts).astype(np.uint8),
         "edges": binning.edges,
+        "gaps": binning.all_gaps(),
         "baseline": model.baseline,
         "starts": trees.offsets,
         "children": trees.links[:, CHILD],
@@ -52,8 +55,10 @@ def _binning(arrays: Mapping[str, Array], schema: Schema) -> Binning:
         (edges < np.inf).all() and np.isin(falls, starts).all(),
         "the bins' edges must rise",
     )
+    gaps = require_array(arrays.get("gaps"), np.float64, edges.shape, "gaps")
+    require((gaps > 0.0).all(), "an edge's gap is not positive")
     is_category = schema.level_counts[sources] > 0
-    return Binning(schema.n_features, sources, is_category, starts, edges)
+    return Binning(schema.n_features, sources, is_category, starts, edges, gaps)
 
 
 def _check_branches(starts: Array, children: Array) -> Array:
@@ -134,4 +139,5 @@ def model_from_arrays(arrays: Mapping[str, Array], schema: Schema) -> Model:
     require(not np.isnan(trees.impurity).any(), "a node's impurity is NaN")
     with refusing():
         recoding = Recoding.from_arrays(arrays, schema, binning.sources)
-    return Model(binning, trees, baseline, recoding)
+    model = Model(binning, trees, baseline, recoding)
+    return model.compacted(in_place=True) if UNUSED_EDGES in arrays else model

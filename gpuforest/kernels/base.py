@@ -204,7 +204,11 @@ class Kernels(ABC):
     def assign_bins(
         self, block: Array, sources: Array, starts: Array, edges: Array, bins: Array
     ) -> None:
-        """Bin a block of floats into `bins`, by the arrays of a `Binning`."""
+        """Bin a block of floats into `bins`, by the arrays of a `Binning`.
+
+        The block may have any layout, and be on the host.
+        """
+        block = self.asarray(block)
         shape = (block.shape[0], sources.shape[0])
         self.each(routines.assign_bin, shape, block, sources, starts, edges, bins)
 

@@ -21,6 +21,8 @@ from gpuforest.formulas.routing import (
 )
 from gpuforest.kernels.base import Kernels
 from gpuforest.kernels.workspace import Paths
+from gpuforest.tree.compaction import compact
+from gpuforest.tree.reading import BinReader
 from gpuforest.tree.recoding import Recoding
 from gpuforest.tree.trees import Trees, join
 
@@ -28,21 +30,10 @@ from gpuforest.tree.trees import Trees, join
 class _Resident(NamedTuple):
     """What prediction reads, on one device."""
 
-    sources: Array
-    starts: Array
-    edges: Array
+    reader: BinReader
     paths: Paths
     values: Array
     baseline: Array
-    recoding: Recoding
-
-
-def _ends_with(whole: Binning, part: Binning) -> bool:
-    return all(
-        np.array_equal(old[len(old) - len(new) :], new)
-        for name in ("sources", "is_category", "bin_counts", "edges")
-        for old, new in [(getattr(whole, name), getattr(part, name))]
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +63,23 @@ class Model:
     def n_rounds(self) -> int:
         return self.trees.n_trees // self.trees_per_round
 
+    def compacted(self, *, in_place: bool = False) -> "Model":
+        """Give the same trees, with only the columns and thresholds that they use.
+
+        The result does not read the training bins. `in_place` rewrites these trees,
+        which saves a copy and leaves this model of no use.
+        """
+        links = self.trees.links if in_place else self.trees.links.copy()
+        binning, recoding = compact(self.binning, self.recoding, links[:, SPLIT])
+        return Model(binning, self.trees._replace(links=links), self.baseline, recoding)
+
     def section(self, start: int, stop: int) -> "Model":
         """Give trees `start` to `stop` alone, with no baseline."""
-        baseline = np.zeros(self.trees.values.shape[1])
-        return replace(self, trees=self.trees.section(start, stop), baseline=baseline)
+        root = self.trees.offsets[start]
+        sets_before = int(self._set_rows[root]) if len(self.trees.sets) else 0
+        trees = self.trees.section(start, stop, sets_before)
+        baseline = np.zeros(trees.values.shape[1])
+        return replace(self, trees=trees, baseline=baseline).compacted()
 
     def with_values(self, values: Array) -> "Model":
         """Give the same splits with other node values, and no baseline."""
@@ -84,15 +88,11 @@ class Model:
 
     def extended(self, later: "Model") -> "Model":
         """Append another model's trees, which may have been grown on other bins."""
-        binning = self.binning
-        first_column = binning.n_columns - later.binning.n_columns
-        # In a recoded column, equal edges no longer mean equal bins.
-        is_recoded = (self.recoding.columns >= first_column).any()
-        if is_recoded or not _ends_with(binning, later.binning):
-            binning, first_column = binning.joined(later.binning), binning.n_columns
-            check_limit(binning.n_columns, MAX_COLUMNS, "The model", "columns of bins")
-        trees = join([self.trees, later.trees.with_columns_from(first_column)])
-        return replace(self, binning=binning, trees=trees)
+        binning = self.binning.joined(later.binning)
+        check_limit(binning.n_columns, MAX_COLUMNS, "The model", "columns of bins")
+        trees = later.trees.with_columns_from(self.binning.n_columns)
+        whole = replace(self, binning=binning, trees=join([self.trees, trees]))
+        return whole.compacted(in_place=True)
 
     @cached_property
     def _set_rows(self) -> Array:
@@ -140,6 +140,27 @@ class Model:
         features = self.binning.sources[links[:, SPLIT] >> COLUMN_SHIFT]
         return np.where(links[:, CHILD] > 0, features, -1)
 
+    def feature_gains(
+        self, tree_weights: Array | None = None, as_shares: bool = False
+    ) -> Array:
+        """Give the weighted impurity that each feature removes, summed over the trees.
+
+        With `as_shares`, each tree's gains first add up to one, unless it has none.
+        """
+        trees = self.trees
+        parents = np.flatnonzero(trees.links[:, CHILD])
+        left = parents + trees.links[parents, CHILD]
+        mass = trees.weights * trees.impurity
+        gains = np.maximum(mass[parents] - mass[left] - mass[left + 1], 0.0)
+        owners = np.searchsorted(trees.offsets, parents, side="right") - 1
+        if as_shares:
+            totals = np.bincount(owners, gains)
+            gains /= (totals + (totals == 0.0))[owners]
+        if tree_weights is not None:
+            gains *= tree_weights[owners]
+        features = self.binning.sources[trees.links[parents, SPLIT] >> COLUMN_SHIFT]
+        return np.bincount(features, gains, self.binning.n_features).astype(float)
+
     def impurity_decreases(self) -> Array:
         """Give the weighted impurity that each feature removes: (trees, features)."""
         trees, features = self.trees, self.split_features()
@@ -158,34 +179,24 @@ class Model:
         if key not in self._residents:
             move = kernels.asarray
             self._residents[key] = _Resident(
-                move(self.binning.sources),
-                move(self.binning.starts),
-                move(self.binning.edges),
+                BinReader(kernels, self.binning, self.recoding),
                 Paths(*map(move, self.trees.paths())),
                 move(self.trees.values),
                 move(self.baseline),
-                self.recoding.moved(move),
             )
         return self._residents[key]
 
     def binned_blocks(
         self, kernels: Kernels, table: Table
     ) -> Iterator[tuple[slice, Array]]:
-        """Yield consecutive runs of the table's rows, with their bins."""
-        resident = self.resident(kernels)
-        for start, block in table.blocks(kernels.block_cells):
-            rows = block.shape[0]
-            bins = kernels.empty((rows, self.binning.row_bytes), kernels.xp.uint8)
-            block = kernels.asarray(block)
-            kernels.assign_bins(
-                block, resident.sources, resident.starts, resident.edges, bins
-            )
-            resident.recoding.assign_bins(kernels, block, resident.sources, bins)
-            yield slice(start, start + rows), bins
+        """Yield consecutive runs of rows, with bins that last until the next run."""
+        return self.resident(kernels).reader.blocks(kernels, table)
 
     def bins(self, kernels: Kernels, table: Table) -> Array:
-        blocks = [bins for _, bins in self.binned_blocks(kernels, table)]
-        return blocks[0] if len(blocks) == 1 else kernels.xp.concat(blocks)
+        whole = kernels.empty((table.n_rows, self.binning.row_bytes), kernels.xp.uint8)
+        for rows, bins in self.binned_blocks(kernels, table):
+            whole[rows, :] = bins
+        return whole
 
     def _start_totals(self, kernels: Kernels, rows: int) -> Array:
         totals = kernels.empty((rows, self.baseline.shape[0]))
@@ -220,4 +231,7 @@ class Model:
     def leaves(self, kernels: Kernels, table: Table) -> Array:
         """Give each row's leaf, counted from its tree's root: (trees, rows) int32."""
         paths = self.resident(kernels).paths
-        return kernels.find_leaves(self.bins(kernels, table), paths)
+        leaves = kernels.empty((self.trees.n_trees, table.n_rows), kernels.xp.int32)
+        for rows, bins in self.binned_blocks(kernels, table):
+            leaves[:, rows] = kernels.find_leaves(bins, paths)
+        return leaves

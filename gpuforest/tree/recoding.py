@@ -67,6 +67,7 @@ class Recoding(NamedTuple):
     ) -> None:
         """Overwrite the recoded columns of a block's bins."""
         if recoded := self.columns.shape[0]:
+            block = kernels.asarray(block)
             kernels.each(
                 _look_up, (block.shape[0], recoded), block, sources, *self, bins
             )

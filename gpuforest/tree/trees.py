@@ -43,14 +43,16 @@ class Trees(NamedTuple):
             set_rows = xp.cumulative_sum(marks, dtype=xp.int32) - marks
         return Paths(self.offsets[:-1], self.links, self.sets, set_rows)
 
-    def section(self, start: int, stop: int) -> "Trees":
-        """Give trees `start` to `stop` of a store on the host, sharing its memory."""
+    def section(self, start: int, stop: int, sets_before: int = 0) -> "Trees":
+        """Give trees `start` to `stop` of a store on the host, sharing its memory.
+
+        The trees before `start` have `sets_before` splits by category.
+        """
         first, last = self.offsets[start], self.offsets[stop]
-        sets = self.sets
+        sets = self.sets[sets_before:]
         if len(sets):
-            by_category = self.links[:last, SPLIT] & CATEGORY_SPLIT != 0
-            skipped = np.count_nonzero(by_category[:first])
-            sets = sets[skipped : np.count_nonzero(by_category)]
+            by_category = self.links[first:last, SPLIT] & CATEGORY_SPLIT
+            sets = sets[: np.count_nonzero(by_category)]
         return Trees(
             self.offsets[start : stop + 1] - first,
             self.links[first:last],

@@ -15,7 +15,7 @@ from gpuforest.data.edges import Binning, without_padding
 from gpuforest.data.table import FloatTable
 from gpuforest.ensembles.bagging import grow_forest
 from gpuforest.ensembles.sampling import Bags
-from gpuforest.explain import shap, shap_tours
+from gpuforest.explain import shap, shap_traversals
 from gpuforest.explain.shap import expected_totals, shap_totals
 from gpuforest.formulas.routing import NO_SPLIT, pack_category_split, pack_split
 from gpuforest.kernels.array_api.kernels import PortableKernels
@@ -147,9 +147,9 @@ def assert_adds_up(model, X, values):
 
 @pytest.fixture
 def short_legs(monkeypatch):
-    """Cut small models into several tours, legs and calls, as large ones are."""
-    monkeypatch.setattr(shap_tours, "TOUR_NODES", 60)
-    monkeypatch.setattr(shap_tours, "_STOPS_PER_CELL", 0.25)
+    """Cut small models into several traversals, legs and calls, as large ones are."""
+    monkeypatch.setattr(shap_traversals, "TRAVERSAL_NODES", 60)
+    monkeypatch.setattr(shap_traversals, "_STOPS_PER_CELL", 0.25)
     monkeypatch.setattr(shap, "_LANE_UPDATES", 30)
 
 

@@ -241,6 +241,7 @@ def test_seeded_inconsistencies(name, rounds=60, seed=0):
         ("sources", 0, 6, "columns' features"),
         ("edges", 3, np.nan, "edges must rise"),
         ("edges", 0, 1e300, "edges must rise"),
+        ("gaps", 0, np.nan, "gap"),
         ("edge_counts", 0, 255, "too many bins"),
         ("weights", 0, np.nan, "weight"),
         ("bags/groups", 0, 150, "groups"),

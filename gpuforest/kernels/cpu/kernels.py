@@ -318,6 +318,7 @@ class CpuKernels(Kernels):
     def assign_bins(
         self, block: Array, sources: Array, starts: Array, edges: Array, bins: Array
     ) -> None:
+        block = to_host(block)
         n_rows, n_features = block.shape
         strides = (n_features, 1)
         if not block.flags.c_contiguous and block.flags.f_contiguous:

@@ -244,6 +244,7 @@ class CudaKernels(Kernels):
     def assign_bins(
         self, block: Array, sources: Array, starts: Array, edges: Array, bins: Array
     ) -> None:
+        block = self.asarray(block)
         words = self.runtime.reinterpret(bins, self.xp.int64)
         blocks = _blocks(block.shape[0], BLOCK) * words.shape[1]
         self.launch(

@@ -13,7 +13,7 @@ from gpuforest.tree.model import Model
 
 # A row of `stops` (int32). A node at level L has slot 2 L, or 2 L + 1 on the right.
 STOP_SPLIT = 0
-FEATURE = 1
+FEATURE = 1  # Its place among those that the model uses.
 PARENT = 2  # The stop above.
 SLOT = 3
 EARLIER_SLOT = 4  # That of the path's node just below its last split on the feature.
@@ -30,12 +30,12 @@ IDLE = 0
 ROOT_SLOT = 2
 
 # These fix the order of additions, so they must not depend on the device.
-TOUR_NODES = 1 << 21
+TRAVERSAL_NODES = 1 << 21
 MAX_LEGS = 64
 _STOPS_PER_CELL = 8  # A leg is long enough to repay setting up its scratch.
 
 
-class Tour(NamedTuple):
+class Traversal(NamedTuple):
     """The splits of some trees that add to the same outputs."""
 
     first_output: int
@@ -46,8 +46,8 @@ class Tour(NamedTuple):
     shares: Array  # (1 + splits, 2) float64
     rule: Array  # (points, 2) float64: quadrature points on (0, 1), and their weights
 
-    def moved(self, move: Callable[[Array], Array]) -> "Tour":
-        return Tour(*self[:3], *map(move, self[3:]))
+    def moved(self, move: Callable[[Array], Array]) -> "Traversal":
+        return Traversal(*self[:3], *map(move, self[3:]))
 
 
 class Level(NamedTuple):
@@ -63,7 +63,7 @@ def root_batches(model: Model) -> Iterator[tuple[int, Array]]:
     offsets, turns = model.trees.offsets, model.trees_per_round
     for turn in range(turns):
         roots, sizes = offsets[:-1][turn::turns], np.diff(offsets)[turn::turns]
-        batches = (np.cumsum(sizes) - sizes) // TOUR_NODES
+        batches = (np.cumsum(sizes) - sizes) // TRAVERSAL_NODES
         for batch in np.unique(batches):
             yield turn * model.trees.values.shape[1], roots[batches == batch]
 
@@ -119,7 +119,7 @@ def _legs(tree_splits: Array, least_stops: int) -> Array:
     return 1 + np.unique(starts[cuts])
 
 
-def lay_out(model: Model, covers: Array, first_output: int, roots: Array) -> Tour:
+def lay_out(model: Model, covers: Array, first_output: int, roots: Array) -> Traversal:
     """Lay out some trees, of which at least one has a split."""
     links = model.trees.links
     levels = list(descend(links, covers, roots))
@@ -137,7 +137,7 @@ def lay_out(model: Model, covers: Array, first_output: int, roots: Array) -> Tou
     product, most_players = np.ones(len(roots)), 0
     for depth, (nodes, is_split, left_shares) in enumerate(levels[:-1]):
         here, splits = places[is_split], links[nodes[is_split], SPLIT]
-        features[here] = model.binning.sources[splits >> COLUMN_SHIFT]
+        features[here] = model.binning.places[splits >> COLUMN_SHIFT]
         parents[here], products[here] = above[is_split], product[is_split]
         earlier = _last_on_feature(here, features, parents)
         players = players[is_split] + (earlier == IDLE)
@@ -168,7 +168,7 @@ def lay_out(model: Model, covers: Array, first_output: int, roots: Array) -> Tou
     # integrate any degree below 2 n exactly.
     points, weights = roots_legendre((most_players + 1) // 2)
     rule = np.stack([0.5 + 0.5 * points, 0.5 * weights], axis=1)
-    cells = model.binning.n_features + len(levels) * len(rule)
+    cells = len(model.binning.features) + len(levels) * len(rule)
     legs = _legs(counts[0], _STOPS_PER_CELL * cells)
     longest_leg = int(np.diff(legs).max())
-    return Tour(first_output, len(levels), longest_leg, legs, stops, shares, rule)
+    return Traversal(first_output, len(levels), longest_leg, legs, stops, shares, rule)
