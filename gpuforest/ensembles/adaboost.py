@@ -147,7 +147,7 @@ def adaboost(
             break
         logs = logs + strength * losses
     model = Model(cart.data.binning, archive.trees(), np.zeros(plan.channels))
-    return AdaBoosted(model, np.array(strengths), np.array(errors))
+    return AdaBoosted(model.compacted(), np.array(strengths), np.array(errors))
 
 
 def weighted_median(kernels: Kernels, predictions: Array, strengths: Array) -> Array:

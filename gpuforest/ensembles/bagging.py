@@ -88,7 +88,8 @@ def grow_forest(
             del part  # The next batch needs its room.
 
     kernels.retrying(grow_the_rest)
-    return Model(cart.data.binning, collector.trees(), np.zeros(cart.plan.channels))
+    model = Model(cart.data.binning, collector.trees(), np.zeros(cart.plan.channels))
+    return model.compacted(in_place=True)
 
 
 def votes(

@@ -83,7 +83,7 @@ class _AdaBoost(WithMembers, TreeChoice):
         return self._fitted.attributes["estimator_weights_"]
 
     def _impurity_decreases(self) -> Array:
-        return self._strengths @ self._tree_importances()
+        return self._fitted.model.feature_gains(self._strengths, as_shares=True)
 
 
 @with_parameters

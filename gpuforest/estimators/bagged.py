@@ -39,7 +39,6 @@ class Grown(NamedTuple):
 
     model: Model
     first_tree: int
-    bins: Array
     bags: Bags | None
     weights: Array | None  # They multiply the bags' counts.
 
@@ -214,7 +213,7 @@ class Bagged(PermutationImportance, WithMembers):
         balances = self.bootstrap and template._class_weight == "balanced_subsample"
         with self._progress(len(trees), "tree") as progress:
             model = grow_forest(kernels, cart, trees, factors, bags, balances, progress)
-        grown = Grown(model, trees.start, cart.data.bins, bags, factors)
+        grown = Grown(model, trees.start, bags, factors)
         attributes = self._leaf_state(training, grown)
         if not is_mixed and bags is None:
             attributes["_n_rows"] = training.table.n_rows
@@ -262,7 +261,7 @@ class Bagged(PermutationImportance, WithMembers):
         return (totals / float(trees) for trees, totals in enumerate(stages, 1))
 
     def _impurity_decreases(self) -> Array:
-        return self._tree_importances().sum(axis=0)
+        return self._fitted.model.feature_gains(as_shares=True)
 
     @property
     def estimators_samples_(self) -> list[Array]:

@@ -255,7 +255,7 @@ class Estimator(SklearnEstimator):
 
     def _impurity_decreases(self) -> Array:
         """Give each feature's importance, on any scale."""
-        return self._fitted.model.impurity_decreases().sum(axis=0)
+        return self._fitted.model.feature_gains()
 
     @property
     @on_one_state

@@ -41,7 +41,7 @@ class Run:
     def fitted(self, rounds: int, **others: Any) -> Fitted:
         """Give the state after this many of the run's own rounds."""
         binning = self.booster.parts[0].data.binning
-        model = Model(binning, self.booster.trees(rounds), self.baseline)
+        model = Model(binning, self.booster.trees(rounds), self.baseline).compacted()
         return self.training.fitted(model, link=self.booster.objective.link, **others)
 
 

@@ -137,12 +137,6 @@ class WithMembers(Ensemble):
     def __iter__(self) -> Iterator[DecisionTree]:
         return iter(self.estimators_)
 
-    def _tree_importances(self) -> Array:
-        """Give (trees, features), where the line of a tree that splits adds up to 1."""
-        decreases = self._fitted.model.impurity_decreases()
-        totals = decreases.sum(axis=1, keepdims=True)
-        return decreases / (totals + (totals == 0.0))
-
 
 class StagedClassifier(Classifier, Ensemble):
     def staged_predict_proba(self, X: Any) -> Iterator[Any]:

@@ -208,8 +208,7 @@ class _GradientBoosting(Boosted, CartLimits):
 
     def _impurity_decreases(self) -> Array:
         trees = self._fitted.model.trees
-        root_weights = trees.weights[trees.offsets[:-1], None]
-        return (self._fitted.model.impurity_decreases() / root_weights).sum(axis=0)
+        return self._fitted.model.feature_gains(1.0 / trees.weights[trees.offsets[:-1]])
 
     @property
     def n_estimators_(self) -> int:

@@ -78,7 +78,8 @@ class Uncertainty(ValueCriterion, Regressor, Bagged):
     def _leaf_state(self, training: Training, grown: Grown) -> dict[str, Any]:
         if not self.store_leaf_targets:
             return {}
-        model, first_tree, bins, bags, weights = grown
+        model, first_tree, bags, weights = grown
+        bins = model.bins(training.kernels, training.table)
         stored = collect_leaf_targets(
             training.kernels, model, first_tree, bins, training.targets, bags, weights
         )

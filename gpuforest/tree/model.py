@@ -161,18 +161,6 @@ class Model:
         features = self.binning.sources[trees.links[parents, SPLIT] >> COLUMN_SHIFT]
         return np.bincount(features, gains, self.binning.n_features).astype(float)
 
-    def impurity_decreases(self) -> Array:
-        """Give the weighted impurity that each feature removes: (trees, features)."""
-        trees, features = self.trees, self.split_features()
-        parents = np.flatnonzero(features >= 0)
-        left = parents + trees.links[parents, CHILD]
-        mass = trees.weights * trees.impurity
-        decreases = np.maximum(mass[parents] - mass[left] - mass[left + 1], 0.0)
-        owners = np.searchsorted(trees.offsets, parents, side="right") - 1
-        shape = (trees.n_trees, self.binning.n_features)
-        cells = owners * shape[1] + features[parents]
-        return np.bincount(cells, decreases, shape[0] * shape[1]).reshape(shape)
-
     def resident(self, kernels: Kernels) -> _Resident:
         """Give the model on the kernels' device, where it stays for later calls."""
         key = (kernels.name, kernels.xp.__name__, str(kernels.device))
