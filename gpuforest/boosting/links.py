@@ -47,9 +47,7 @@ def softmax_odds(kernels: Kernels, raw: Array) -> Array:
     return exponentiated(kernels, shortfalls)
 
 
-def _store_probabilities(
-    row: Value, factor: Value, raw: Value, results: Value
-) -> None:
+def _store_probabilities(row: Value, factor: Value, raw: Value, results: Value) -> None:
     negative, positive = logistic(factor * raw[row, 0])
     results[row, 0] = negative
     results[row, 1] = positive

@@ -17,10 +17,10 @@ from gpuforest.tree.model import Model
 from gpuforest.tree.sums import group_sums, line_scales
 
 
-class OutOfBag(NamedTuple):
-    predictions: Array  # (rows, value channels) on the device; NaN if never left out
-    curve: Array  # (trees,) on the host: the error of the rows left out so far
-    unseen: int  # Rows that no tree left out.
+class Tally(NamedTuple):
+    raw: Array  # (rows, value channels) on the host; NaN if never left out
+    curve: Array  # (trees,) the error of the rows left out so far
+    is_scored: Array  # Left out by some tree, and of positive weight.
 
 
 def were_grown_on(
@@ -92,7 +92,7 @@ def out_of_bag(
     targets: Array,
     class_counts: tuple[int, ...] = (),
     active: Array | None = None,
-) -> OutOfBag:
+) -> Tally:
     """The curve's error is the mean squared error, or the misclassification rate.
 
     Rows outside the mask `active` are predicted, but add nothing to the curve.
@@ -130,5 +130,5 @@ def out_of_bag(
             scored[batch] += to_host(xp.count_nonzero(is_scored, axis=1))
     curve = np.divide(error_sums, scored, out=np.full(trees, np.nan), where=scored > 0)
     tally = tallies[:, :1]
-    predictions = totals / xp.where(tally > 0.0, tally, math.nan)
-    return OutOfBag(predictions, curve, rows - int(xp.count_nonzero(tally)))
+    raw = to_host(totals / xp.where(tally > 0.0, tally, math.nan))
+    return Tally(raw, curve, ~np.isnan(raw[:, 0]) & (active is None or to_host(active)))

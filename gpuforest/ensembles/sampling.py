@@ -109,7 +109,7 @@ def _draw_without_replacement(
 def _rank_positive(kernels: Kernels, weights: Array) -> tuple[Array, int]:
     """Number the units of positive weight, so that the others affect no draw."""
     xp = kernels.xp
-    running = xp.cumulative_sum(xp.astype(weights > 0.0, xp.int64))
+    running = kernels.running_totals(xp.astype(weights > 0.0, xp.int64))
     return xp.maximum(running - 1, 0), int(running[-1])
 
 
@@ -174,7 +174,7 @@ class Bags:
             return kernels.empty((0, 0))
         xp, whole = kernels.xp, whole_weights(kernels, self.weights)
         if not self.withholds:
-            return xp.cumulative_sum(whole)[None, :]
+            return kernels.running_totals(whole)[None, :]
         kept = self._for_each_tree(kernels, _withhold, whole, trees)
         # Among a few units that are all heavy, a tree might be left with none.
         kept = xp.where(xp.any(kept > 0.0, axis=1, keepdims=True), kept, whole)

@@ -34,3 +34,6 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
 ]
+
+for _name in __all__:  # So that pickles name public paths alone.
+    globals()[_name].__module__ = "gpuforest"

@@ -1,7 +1,6 @@
 """AdaBoost: SAMME for classes, and AdaBoost.R2 for values."""
 
-from collections.abc import Iterator
-from dataclasses import KW_ONLY
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -9,74 +8,54 @@ import numpy as np
 from gpuforest.arrays import Array
 from gpuforest.boosting.links import inverse_link
 from gpuforest.data import Table
-from gpuforest.ensembles.adaboost import (
-    RegressionLoss,
-    adaboost,
-    tree_predictions,
-    vote_margins,
-    weighted_median,
-)
-from gpuforest.estimators.ensemble import ScoringClassifier, WithMembers
-from gpuforest.estimators.fitted import Additive
-from gpuforest.estimators.parameters import (
-    POSITIVE,
-    at_least,
-    one_of,
-    parameter,
-    with_parameters,
-)
-from gpuforest.estimators.tasks import Regressor
+from gpuforest.ensembles import adaboost
+from gpuforest.estimators import parameters as valid
+from gpuforest.estimators.ensemble import WithMembers
+from gpuforest.estimators.parameters import at_least, one_of, parameter, with_parameters
+from gpuforest.estimators.tasks import Regressor, ScoringClassifier
 from gpuforest.estimators.training import product
-from gpuforest.estimators.trees import DecisionTree, TreeChoice
+from gpuforest.estimators.trees import DecisionTree, chosen_tree
+from gpuforest.fitted import Additive
 from gpuforest.kernels.base import Kernels
 
 
 @with_parameters
-class _AdaBoost(WithMembers, TreeChoice):
-    """Trees that each attend to the rows that the earlier ones got wrong."""
+class _AdaBoost(WithMembers):
+    """Trees that each attend to the rows that the earlier ones got wrong.
 
-    _: KW_ONLY
-    learning_rate: float = parameter(1.0, "A factor on each tree's weight.", POSITIVE)
-    n_estimators: int = parameter(
-        50,
-        "The most trees. Boosting ends sooner at a tree that is perfect, or no better "
-        "than chance.",
-        at_least(1),
-    )
+    estimator: A decision tree, ours or scikit-learn's, whose parameters every tree
+        takes; its random_state aside. None is a stump, or for values a tree of depth 3.
+    n_estimators: The most trees. Boosting ends sooner at a tree that is perfect, or no
+        better than chance.
+    learning_rate: A factor on each tree's weight.
+    """
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        self._template()
+    estimator: Any = parameter(None, object, kw_only=False)
+    n_estimators: int = parameter(50, at_least(1))
+    learning_rate: float = parameter(1.0, valid.POSITIVE)
 
     def _template(self) -> DecisionTree:
-        return self._chosen_tree(max_depth=1 if self._is_classifier else 3)
+        return chosen_tree(self, max_depth=1 if self._is_classifier else 3)
+
+    def _row_loss(self) -> adaboost.RegressionLoss:
+        return "linear"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Boost, starting from the rows' weights."""
         with self._training(X, y, sample_weight) as training:
             template = self._template()
-            class_weights = training.class_weights(template._class_weight)
+            class_weights = training.class_weights(template._class_weight_choice())
             weights = product(training.weights, class_weights)
             cart = template._cart(training, weights, prices_levels=True)
             with self._progress(self.n_estimators, "tree") as progress:
-                result = adaboost(
-                    training.kernels,
-                    cart,
-                    int(self.n_estimators),
-                    float(self.learning_rate),
-                    training.weights,
-                    class_weights,
-                    getattr(self, "loss", "linear"),
-                    progress,
+                size = (int(self.n_estimators), float(self.learning_rate))
+                rows = (training.weights, class_weights)
+                model, strengths, errors = adaboost.adaboost(
+                    training.kernels, cart, *size, *rows, self._row_loss(), progress
                 )
         link = {(): "identity", (2,): "logit"}.get(training.class_counts, "softmax")
-        attributes = {
-            "estimator_weights_": result.strengths,
-            "estimator_errors_": result.errors,
-        }
-        return self._adopt(
-            training.fitted(result.model, link=link, attributes=attributes)
-        )
+        attributes = {"estimator_weights_": strengths, "estimator_errors_": errors}
+        return self._adopt(training.fitted(model, link=link, attributes=attributes))
 
     @property
     def _strengths(self) -> Array:
@@ -90,19 +69,14 @@ class _AdaBoost(WithMembers, TreeChoice):
 class AdaBoostClassifier(ScoringClassifier, _AdaBoost):
     """Discrete AdaBoost, and SAMME for many classes: a weighted vote of trees.
 
-    By default they are stumps. After `fit`, `estimator_errors_` holds each tree's
-    weighted error, and `estimator_weights_` its weight in the vote.
+    After `fit`, `estimator_errors_` holds each tree's weighted error, and
+    `estimator_weights_` its weight in the vote.
     """
 
     def _additive_form(self) -> Additive:
-        fitted = self._fitted
-        if "additive" not in fitted.cache:
-            margins = vote_margins(fitted.model, self._strengths)
-            fitted.cache["additive"] = Additive(
-                margins, float(np.cumsum(self._strengths)[-1])
-            )
-        form: Additive = fitted.cache["additive"]
-        return form
+        source = (self._fitted.model, self._strengths)
+        margins = self._fitted.kept("margins", lambda: adaboost.vote_margins(*source))
+        return Additive(margins, float(np.cumsum(self._strengths)[-1]))
 
     def _raw_stages(self, kernels: Kernels, table: Table, X: Any) -> Iterator[Array]:
         stages = self._additive_form().model.staged_totals(kernels, table)
@@ -118,32 +92,33 @@ class AdaBoostClassifier(ScoringClassifier, _AdaBoost):
 class AdaBoostRegressor(Regressor, _AdaBoost):
     """Drucker's AdaBoost.R2: the weighted median of trees on weighted bootstraps.
 
-    By default their depth is 3. After `fit`, `estimator_errors_` holds each tree's
-    weighted loss, and `estimator_weights_` its weight in the median.
+    After `fit`, `estimator_errors_` holds each tree's weighted loss, and
+    `estimator_weights_` its weight in the median.
+
+    loss: How a row's error, as a share of the largest, becomes its loss: "linear",
+        "square" or "exponential".
     """
 
-    _: KW_ONLY
-    loss: RegressionLoss = parameter(
-        "linear",
-        "How a row's error, as a share of the largest, becomes its loss: "
-        '"linear", "square" or "exponential".',
-        one_of("linear", "square", "exponential"),
+    loss: adaboost.RegressionLoss = parameter(
+        "linear", one_of("linear", "square", "exponential")
     )
+
+    def _row_loss(self) -> adaboost.RegressionLoss:
+        return self.loss
 
     def _additive_form(self) -> None:
         return None
 
-    def _raw(self, kernels: Kernels, table: Table, X: Any) -> Array:
-        blocks = tree_predictions(kernels, self._fitted.model, table)
-        medians = [weighted_median(kernels, block, self._strengths) for block in blocks]
+    def _medians(self, kernels: Kernels, blocks: Iterable[Array], trees: int) -> Array:
+        strengths, median = self._strengths[:trees], adaboost.weighted_median
+        medians = [median(kernels, block[:, :trees], strengths) for block in blocks]
         return kernels.xp.concat(medians)[:, None]
 
+    def _raw(self, kernels: Kernels, table: Table, X: Any) -> Array:
+        blocks = adaboost.tree_predictions(kernels, self._fitted.model, table)
+        return self._medians(kernels, blocks, len(self._strengths))
+
     def _raw_stages(self, kernels: Kernels, table: Table, X: Any) -> Iterator[Array]:
-        blocks = list(tree_predictions(kernels, self._fitted.model, table))
+        blocks = list(adaboost.tree_predictions(kernels, self._fitted.model, table))
         for trees in range(1, len(self._strengths) + 1):
-            strengths = self._strengths[:trees]
-            medians = [
-                weighted_median(kernels, block[:, :trees], strengths)
-                for block in blocks
-            ]
-            yield kernels.xp.concat(medians)[:, None]
+            yield self._medians(kernels, blocks, trees)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, replace
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -15,19 +15,16 @@ from gpuforest.ensembles.bagging import grow_forest, votes
 from gpuforest.ensembles.out_of_bag import were_grown_on
 from gpuforest.ensembles.sampling import Bags, FeatureBags, group_means, weighted_bags
 from gpuforest.estimators.base import on_one_state
-from gpuforest.estimators.ensemble import StagedClassifier, WithMembers
-from gpuforest.estimators.fitted import Additive, Fitted
-from gpuforest.estimators.importance import PermutationImportance
-from gpuforest.estimators.out_of_bag import (
-    Tally,
-    out_of_bag_attributes,
-    tally_out_of_bag,
-)
-from gpuforest.estimators.parameters import at_least, one_of, parameter, with_parameters
+from gpuforest.estimators.ensemble import WithMembers
+from gpuforest.estimators.importance import oob_permutation_importance
+from gpuforest.estimators.out_of_bag import oob_attributes, tally_out_of_bag
+from gpuforest.estimators.parameters import at_least, parameter, with_parameters
 from gpuforest.estimators.sklearn_private import Interval, RealNotInt
 from gpuforest.estimators.training import Training, product
 from gpuforest.estimators.tree_view import visited_nodes
+from gpuforest.estimators.trees import DecisionTree, tree_like
 from gpuforest.explain.state import SAMPLE_WEIGHT
+from gpuforest.fitted import Additive, Fitted
 from gpuforest.kernels.base import Kernels
 from gpuforest.kernels.choice import choose_kernels
 from gpuforest.tree.model import Model
@@ -46,44 +43,33 @@ class Grown(NamedTuple):
 def _averaged_model(fitted: Fitted) -> Model:
     if not fitted.votes:
         return fitted.model
-    if "votes" not in fitted.cache:
-        fitted.cache["votes"] = votes(fitted.model, fitted.class_counts)
-    model: Model = fitted.cache["votes"]
-    return model
+    return fitted.kept("votes", lambda: votes(fitted.model, fitted.class_counts))
 
 
 @with_parameters
-class Bagged(PermutationImportance, WithMembers):
-    """Trees grown on random samples."""
+class Bagged(WithMembers):
+    """Trees grown on random samples. As it stands, this is a forest.
 
-    n_estimators: int = parameter(100, "The number of trees.", at_least(1))
-    _: KW_ONLY
-    warm_start: bool = parameter(
-        False, "Keep the trees of the last fit, and add to them.", "boolean"
-    )
-    oob_score: Any = parameter(
-        False,
-        "Predict each training row with the trees that did not draw it. This sets "
-        "`oob_prediction_` or `oob_decision_function_`; `oob_score_`, which is R² or "
-        "accuracy unless this is a function of (y, predictions); and `oob_curve_`, the "
-        "mean squared error or misclassification rate after each tree.",
-        "boolean",
-        callable,
-    )
+    bootstrap: Draw each tree's rows with replacement, in proportion to their weights.
+    max_samples: Draws for each tree: a count, a float share of the rows (in a
+        bootstrap, of their total weight), or None for as many as there are rows.
+    oob_score: Predict each training row with the trees that did not draw it. This sets
+        `oob_prediction_` or `oob_decision_function_`; `oob_score_`, which is R² or
+        accuracy unless this is a function of (y, predictions); and `oob_curve_`, the
+        mean squared error or misclassification rate after each tree.
+    warm_start: Keep the trees of the last fit, and add to them.
+    """
+
+    bootstrap: bool = parameter(True, "boolean")
     max_samples: float | None = parameter(
-        None,
-        "Draws for each tree: a count, a float share of the rows (in a bootstrap, of "
-        "their total weight), or None for as many as there are rows.",
-        at_least(1),
-        Interval(RealNotInt, 0.0, None, closed="neither"),
-        None,
+        None, at_least(1), Interval(RealNotInt, 0.0, None, closed="neither"), None
     )
-    bootstrap: bool = parameter(
-        True,
-        "Draw each tree's rows with replacement, in proportion to their weights.",
-        "boolean",
-    )
+    oob_score: Any = parameter(False, "boolean", callable)
+    warm_start: bool = parameter(False, "boolean")
 
+    oob_permutation_importance = oob_permutation_importance
+    _splitter = "best"
+    _pastes = False  # Whether it may draw rows without replacement.
     _is_multi_output = True
     # Routed groups are a splitter's, unless `set_fit_request` asks for them.
     __metadata_request__fit: ClassVar = {"groups": False}
@@ -92,13 +78,21 @@ class Bagged(PermutationImportance, WithMembers):
         super()._check_parameters()
         if self.oob_score and not self.bootstrap:
             raise ValueError("Out of bag estimation only available if bootstrap=True.")
+        if not (self.bootstrap or self.max_samples is None or self._pastes):
+            raise ValueError("max_samples cannot be set if bootstrap=False.")
+
+    def _template(self) -> DecisionTree:
+        return tree_like(self._is_classifier, vars(self) | {"splitter": self._splitter})
+
+    def _votes(self) -> bool:
+        return False
 
     def _feature_bags(self, training: Training) -> FeatureBags | None:
         return None
 
     def _weights(self, training: Training) -> Array | None:
         """Give the product of the rows' own weights and their classes'."""
-        choice = self._template()._class_weight
+        choice = self._template()._class_weight_choice()
         choice = "balanced" if choice == "balanced_subsample" else choice
         return product(training.weights, training.class_weights(choice, by_weight=True))
 
@@ -139,11 +133,8 @@ class Bagged(PermutationImportance, WithMembers):
         own = weights
         if groups is not None:
             groups, units = read_groups(groups, units)
-            own = (
-                None
-                if weights is None
-                else group_means(kernels, weights, groups, units)
-            )
+            if weights is not None:
+                own = group_means(kernels, weights, groups, units)
         count = units if own is None else int(xp.count_nonzero(own))
         total = float(count)
         is_by_rows = self.bootstrap and groups is None
@@ -210,7 +201,8 @@ class Bagged(PermutationImportance, WithMembers):
             return previous
         template = self._template()
         cart = template._cart(training, weights, self._feature_bags(training))
-        balances = self.bootstrap and template._class_weight == "balanced_subsample"
+        choice = template._class_weight_choice()
+        balances = self.bootstrap and choice == "balanced_subsample"
         with self._progress(len(trees), "tree") as progress:
             model = grow_forest(kernels, cart, trees, factors, bags, balances, progress)
         grown = Grown(model, trees.start, bags, factors)
@@ -238,19 +230,19 @@ class Bagged(PermutationImportance, WithMembers):
         """
         with self._training(X, y, sample_weight, self.warm_start) as training:
             fitted = self._with_new_trees(training, groups)
-            fitted = replace(fitted, votes=getattr(self, "voting", "soft") == "hard")
+            fitted = replace(fitted, votes=self._votes())
             if self.oob_score:
                 scores = self._out_of_bag(training, fitted)
                 fitted = replace(fitted, attributes=fitted.attributes | scores)
         return self._adopt(fitted)
 
     def _out_of_bag(self, training: Training, fitted: Fitted) -> dict[str, Any]:
-        tally = tally_out_of_bag(training, _averaged_model(fitted), fitted.bags)
-        return self._out_of_bag_scores(training, tally)
+        tally = tally_out_of_bag(training, fitted, _averaged_model(fitted))
+        return oob_attributes(training, tally, self._oob_metric)
 
-    def _out_of_bag_scores(self, training: Training, tally: Tally) -> dict[str, Any]:
+    def _oob_metric(self, y: Array, predictions: Array) -> Any:
         metric = self.oob_score if callable(self.oob_score) else self._metric
-        return out_of_bag_attributes(training, tally, metric)
+        return metric(y, predictions)
 
     def _additive_form(self) -> Additive:
         model = _averaged_model(self._fitted)
@@ -282,6 +274,7 @@ class Bagged(PermutationImportance, WithMembers):
             for tree in range(trees)
         ]
 
+    @on_one_state
     def apply(self, X: Any) -> Array:
         """Give each row's leaf in each tree: (rows, trees)."""
         return like_input(self._leaves(X), X)
@@ -294,16 +287,3 @@ class Bagged(PermutationImportance, WithMembers):
         """
         trees = self._fitted.model.trees
         return visited_nodes(trees, to_host(self._leaves(X))), trees.offsets.copy()
-
-
-@with_parameters
-class Voting(StagedClassifier):
-    """A classifier of bagged trees."""
-
-    _: KW_ONLY
-    voting: str = parameter(
-        "soft",
-        '"soft" averages the trees\' probabilities. "hard" gives each tree one vote, '
-        "and the shares of the votes as probabilities.",
-        one_of("soft", "hard"),
-    )

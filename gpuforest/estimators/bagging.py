@@ -1,41 +1,40 @@
 """Bagging of decision trees, with pasting and random subspaces."""
 
-from dataclasses import KW_ONLY
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
 from gpuforest.arrays import Array
 from gpuforest.ensembles.sampling import FeatureBags
-from gpuforest.estimators.bagged import Bagged, Voting
-from gpuforest.estimators.parameters import SHARE, at_least, parameter, with_parameters
-from gpuforest.estimators.tasks import Regressor
+from gpuforest.estimators import parameters as valid
+from gpuforest.estimators.bagged import Bagged
+from gpuforest.estimators.parameters import at_least, one_of, parameter, with_parameters
+from gpuforest.estimators.tasks import Classifier, Regressor, staged_predict_proba
 from gpuforest.estimators.training import Training
-from gpuforest.estimators.trees import DecisionTree, TreeChoice
+from gpuforest.estimators.trees import DecisionTree, chosen_tree
 
 
 @with_parameters
-class _Bagging(Bagged, TreeChoice):
-    """Copies of one tree, on samples of rows and features."""
+class _Bagging(Bagged):
+    """Copies of one tree, on samples of rows and features.
 
-    n_estimators: int = 10
-    _: KW_ONLY
-    bootstrap_features: bool = parameter(
-        False, "Draw each tree's features with replacement.", "boolean"
-    )
-    max_features: float = parameter(
-        1.0,
-        "Features drawn for each tree: a count, or a float share.",
-        at_least(1),
-        SHARE,
-    )
+    estimator: A decision tree, ours or scikit-learn's, whose parameters every tree
+        takes; its random_state aside. None is a fully grown one.
+    n_estimators: The number of trees.
+    max_features: Features drawn for each tree: a count, or a float share.
+    bootstrap_features: Draw each tree's features with replacement.
+    """
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        self._template()
+    estimator: Any = parameter(None, object, kw_only=False)
+    n_estimators: int = parameter(10, at_least(1), kw_only=False)
+    max_features: float = parameter(1.0, at_least(1), valid.SHARE)
+    bootstrap_features: bool = parameter(False, "boolean")
+
+    _pastes = True
 
     def _template(self) -> DecisionTree:
-        return self._chosen_tree()
+        return chosen_tree(self)
 
     def _feature_bags(self, training: Training) -> FeatureBags | None:
         features, draws = training.schema.n_features, self.max_features
@@ -59,16 +58,21 @@ class _Bagging(Bagged, TreeChoice):
 
 
 @with_parameters
-class BaggingClassifier(Voting, _Bagging):
+class BaggingClassifier(Classifier, _Bagging):
     """Classification trees, each on its own sample of rows and of features.
 
-    By default they are fully grown. Its probabilities are the mean of the trees'.
+    voting: "soft" averages the trees' probabilities. "hard" gives each tree one vote,
+        and the shares of the votes as probabilities.
     """
+
+    voting: str = parameter("soft", one_of("soft", "hard"))
+
+    staged_predict_proba = staged_predict_proba
+
+    def _votes(self) -> bool:
+        return self.voting == "hard"
 
 
 @with_parameters
 class BaggingRegressor(Regressor, _Bagging):
-    """Regression trees, each on its own sample of rows and of features.
-
-    By default they are fully grown. Its prediction is the mean of the trees'.
-    """
+    """The mean of regression trees, each on its own sample of rows and of features."""

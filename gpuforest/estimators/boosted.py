@@ -1,9 +1,8 @@
 """What Friedman's and Newton's boosters share: setting up the loop, and its result."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from numbers import Real
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 from gpuforest.arrays import Array, to_host
@@ -12,22 +11,18 @@ from gpuforest.boosting.custom import CustomLoss, CustomObjective
 from gpuforest.boosting.data import Part, Rows, Sample, bin_samples, split_off, taken
 from gpuforest.boosting.objectives import Objective, named_objective
 from gpuforest.boosting.train import Callback, train
-from gpuforest.data import Table
+from gpuforest.estimators import parameters as valid
+from gpuforest.estimators.base import squeezed
 from gpuforest.estimators.ensemble import Ensemble
-from gpuforest.estimators.fitted import Fitted
-from gpuforest.estimators.parameters import (
-    NOT_NEGATIVE,
-    POSITIVE,
-    parameter,
-    with_parameters,
-)
-from gpuforest.estimators.sklearn_private import Interval
-from gpuforest.estimators.tasks import squeezed
+from gpuforest.estimators.parameters import parameter, with_parameters
 from gpuforest.estimators.training import Training
+from gpuforest.fitted import Fitted
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.model import Model
 from gpuforest.tree.plan import Plan
 from gpuforest.tree.rules import Rules
+
+IDENTITY_LOSSES = ("squared_error", "absolute_error", "huber", "quantile")
 
 
 @dataclass(frozen=True)
@@ -47,24 +42,19 @@ class Run:
 
 @with_parameters
 class Boosted(Ensemble):
-    """A sum of trees, each fitted to the loss's gradient at the sum before it."""
+    """A sum of trees, each fitted to the loss's gradient at the sum before it.
 
-    _: KW_ONLY
-    warm_start: bool = parameter(
-        False, "Keep the trees of the last fit, and add to them.", "boolean"
-    )
-    tol: float = parameter(
-        1e-4,
-        "The least improvement that early stopping counts as one. Where a regression's "
-        "loss starts below 1, this is a share of that loss.",
-        NOT_NEGATIVE,
-    )
-    subsample: float = parameter(
-        1.0,
-        "The share of the rows that each round draws, without replacement.",
-        Interval(Real, 0.0, 1.0, closed="right"),
-    )
-    learning_rate: float = parameter(0.1, "A factor on each tree's values.", POSITIVE)
+    learning_rate: A factor on each tree's values.
+    subsample: The share of the rows that each round draws, without replacement.
+    tol: The least improvement that early stopping counts as one. Where a regression's
+        loss starts below 1, this is a share of that loss.
+    warm_start: Keep the trees of the last fit, and add to them.
+    """
+
+    learning_rate: float = parameter(0.1, valid.POSITIVE)
+    subsample: float = parameter(1.0, valid.between(0.0, 1.0, "right"))
+    tol: float = parameter(1e-4, valid.NOT_NEGATIVE)
+    warm_start: bool = parameter(False, "boolean")
 
     def _loss_shape(self) -> float:
         """Give the parameter of the chosen loss, if it has one."""
@@ -176,9 +166,6 @@ class Boosted(Ensemble):
     def _snapshot(self, fitted: Fitted) -> Self:
         """Give a copy that holds the fit so far, to show to the user's callback."""
         return copy.copy(self)._adopt(fitted)
-
-    def _raw_stages(self, kernels: Kernels, table: Table, X: Any) -> Iterator[Array]:
-        return self._fitted.model.staged_totals(kernels, table)
 
     @property
     def n_trees_per_iteration_(self) -> int:

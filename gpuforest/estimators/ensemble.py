@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import KW_ONLY
 from typing import Any
 
 from gpuforest.arrays import Array
-from gpuforest.data import Table, like_input
+from gpuforest.data import Table
 from gpuforest.data.libraries import on_host
 from gpuforest.ensembles.bagging import Progress
-from gpuforest.estimators.base import Finish, on_one_state
-from gpuforest.estimators.fitted import Fitted
+from gpuforest.estimators.base import Estimator, Finish, on_one_state
 from gpuforest.estimators.parameters import parameter, with_parameters
-from gpuforest.estimators.tasks import Classifier, Task, squeezed
 from gpuforest.estimators.trees import DecisionTree
+from gpuforest.fitted import Fitted
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.model import Model
 
@@ -51,13 +49,13 @@ def as_member(template: DecisionTree, whole: Fitted, model: Model) -> DecisionTr
 
 
 @with_parameters
-class Ensemble(Task):
-    """Many trees."""
+class Ensemble(Estimator):
+    """Many trees.
 
-    _: KW_ONLY
-    verbose: int = parameter(
-        0, "If positive, show a progress bar with the time left.", "verbose"
-    )
+    verbose: If positive, show a progress bar with the time left.
+    """
+
+    verbose: int = parameter(0, "verbose")
 
     @contextmanager
     def _progress(self, total: int, unit: str) -> Iterator[Progress]:
@@ -71,12 +69,10 @@ class Ensemble(Task):
 
     def _raw_stages(self, kernels: Kernels, table: Table, X: Any) -> Iterator[Array]:
         """Yield the raw predictions after each round."""
-        raise NotImplementedError
+        return self._fitted.model.staged_totals(kernels, table)
 
-    @on_one_state
     def _staged(self, X: Any, finish: Finish) -> Iterator[Any]:
         kernels, table = self._open(X)
-        finish = getattr(self, finish.__name__)  # The pinned twin's own.
         stages = self._raw_stages(kernels, table, X)
         while True:
             # The caller's code between two stages runs outside our device's context.
@@ -86,6 +82,7 @@ class Ensemble(Task):
                 answer = finish(kernels, raw, X)
             yield answer
 
+    @on_one_state
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """Yield `predict`'s answer after each tree, or each round of boosting."""
         return self._staged(X, self._predictions)
@@ -106,6 +103,16 @@ class WithMembers(Ensemble):
         """Give an unfitted tree with the settings of the ensemble's trees."""
         raise NotImplementedError
 
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        self._template()
+
+    def _categorical_choice(self) -> Any:
+        return self._template().categorical_features
+
+    def _is_monotonic(self) -> bool:
+        return self._template().monotonic_cst is not None
+
     @property
     def estimator_(self) -> DecisionTree:
         """An unfitted tree with the settings of the ensemble's trees."""
@@ -115,15 +122,12 @@ class WithMembers(Ensemble):
     @property
     def estimators_(self) -> Sequence[DecisionTree]:
         """The trees, read-only. Each takes the same X as the ensemble."""
-        fitted = self._fitted
-        if "members" not in fitted.cache:
-            template, model = self._template(), fitted.model
-            fitted.cache["members"] = Members(
-                model.n_rounds,
-                lambda tree: as_member(template, fitted, model.section(tree, tree + 1)),
-            )
-        members: Members = fitted.cache["members"]
-        return members
+        fitted, template = self._fitted, self._template()
+
+        def member(tree: int) -> DecisionTree:
+            return as_member(template, fitted, fitted.model.section(tree, tree + 1))
+
+        return fitted.kept("members", lambda: Members(fitted.model.n_rounds, member))
 
     def __len__(self) -> int:
         return len(self.estimators_)
@@ -136,24 +140,3 @@ class WithMembers(Ensemble):
 
     def __iter__(self) -> Iterator[DecisionTree]:
         return iter(self.estimators_)
-
-
-class StagedClassifier(Classifier, Ensemble):
-    def staged_predict_proba(self, X: Any) -> Iterator[Any]:
-        """Yield `predict_proba`'s answer after each tree, or each round of boosting."""
-        return self._staged(X, self._probabilities)
-
-
-class ScoringClassifier(StagedClassifier):
-    """A classifier whose raw predictions are scores, not probabilities."""
-
-    def _scores(self, kernels: Kernels, raw: Array, X: Any) -> Array:
-        return like_input(squeezed(raw), X)
-
-    def decision_function(self, X: Any) -> Array:
-        """Give (rows, classes) scores; with two classes, just the second's: (rows,)."""
-        return self._answer(X, self._scores)
-
-    def staged_decision_function(self, X: Any) -> Iterator[Array]:
-        """Yield `decision_function`'s answer after each round."""
-        return self._staged(X, self._scores)

@@ -1,8 +1,7 @@
 """Friedman's gradient boosting."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import KW_ONLY, replace
-from numbers import Real
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,62 +12,53 @@ from gpuforest.boosting.custom import CustomLoss
 from gpuforest.boosting.data import Sample
 from gpuforest.boosting.objectives import Objective
 from gpuforest.data import Table, like_input
+from gpuforest.estimators import parameters as valid
 from gpuforest.estimators.base import on_one_state
-from gpuforest.estimators.boosted import Boosted, Run
-from gpuforest.estimators.ensemble import ScoringClassifier, as_member
-from gpuforest.estimators.fitted import Additive, Fitted
-from gpuforest.estimators.growth import CartLimits
+from gpuforest.estimators.boosted import IDENTITY_LOSSES, Boosted, Run
+from gpuforest.estimators.ensemble import as_member
 from gpuforest.estimators.initial import constant_estimator, fit_initial, initial_raw
-from gpuforest.estimators.parameters import (
-    NOT_NEGATIVE,
-    PROPER_SHARE,
-    at_least,
-    one_of,
-    parameter,
-    with_parameters,
-)
-from gpuforest.estimators.sklearn_private import (
-    HasMethods,
-    Interval,
-    InvalidParameterError,
-)
-from gpuforest.estimators.tasks import Regressor
+from gpuforest.estimators.parameters import at_least, one_of, parameter, with_parameters
+from gpuforest.estimators.sklearn_private import HasMethods, InvalidParameterError
+from gpuforest.estimators.tasks import Regressor, ScoringClassifier
 from gpuforest.estimators.training import Training
-from gpuforest.estimators.trees import tree_like
+from gpuforest.estimators.trees import DecisionTree, tree_like
 from gpuforest.explain.shap import Cover
+from gpuforest.fitted import Additive, Fitted
 from gpuforest.kernels.base import Kernels
 
 Monitor = Callable[[int, Any, dict[str, Any]], Any]
 
 
 @with_parameters
-class _GradientBoosting(Boosted, CartLimits):
-    """Least-squares trees of the loss's gradient, with a line search in each leaf."""
+class _GradientBoosting(Boosted):
+    """Least-squares trees of the loss's gradient, with a line search in each leaf.
 
-    _: KW_ONLY
+    n_estimators: The most rounds of boosting.
+    learning_rate: A factor on each tree's values.
+    n_iter_no_change: Stop at a round whose validation loss beats none of this many
+        before it. None turns early stopping off.
+    validation_fraction: The share of the rows that early stopping holds out.
+    init: Where boosting starts: None for the best constant, "zero", or an estimator, a
+        copy of which is fitted first.
+    """
+
+    _declared = DecisionTree._declared
+    n_estimators: int = parameter(100, at_least(1))
+    learning_rate: float = parameter(0.1, valid.NOT_NEGATIVE)
+    n_iter_no_change: int | None = parameter(None, at_least(1), None)
+    validation_fraction: float = parameter(0.1, valid.PROPER_SHARE)
+    init: Any = parameter(None, one_of("zero"), HasMethods("fit"), None)
     max_depth: int | None = 3
-    learning_rate: float = parameter(
-        0.1, "A factor on each tree's values.", NOT_NEGATIVE
-    )
-    init: Any = parameter(
-        None,
-        'Where boosting starts: None for the best constant, "zero", or an estimator, a '
-        "copy of which is fitted first.",
-        one_of("zero"),
-        HasMethods("fit"),
-        None,
-    )
-    validation_fraction: float = parameter(
-        0.1, "The share of the rows that early stopping holds out.", PROPER_SHARE
-    )
-    n_iter_no_change: int | None = parameter(
-        None,
-        "Stop at a round whose validation loss beats none of this many before it. None "
-        "turns early stopping off.",
-        at_least(1),
-        None,
-    )
-    n_estimators: int = parameter(100, "The most rounds of boosting.", at_least(1))
+    max_leaf_nodes: int | None = None
+    max_features: Any = None
+    min_samples_split: float = 2
+    min_samples_leaf: float = 1
+    min_weight_fraction_leaf: float = 0.0
+    min_impurity_decrease: float = 0.0
+    ccp_alpha: float = 0.0
+
+    def _template(self) -> DecisionTree:
+        return tree_like(False, vars(self))
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -155,7 +145,8 @@ class _GradientBoosting(Boosted, CartLimits):
         size = training.n_active
         if len(samples) > 1:
             size = int(kernels.xp.count_nonzero(weights))
-        rules = self._limits(size, training.schema.n_features, prices_levels=True)
+        features = training.schema.n_features
+        rules = self._template()._rules(size, features, prices_levels=True)
         baseline = None if self.init is None else np.zeros(objective.outputs)
         return self._start(training, objective, rules, samples, baseline), init
 
@@ -218,7 +209,7 @@ class _GradientBoosting(Boosted, CartLimits):
     @property
     def max_features_(self) -> int:
         """The number of features drawn for each split."""
-        return self._features_per_split(self._fitted.schema.n_features)
+        return self._template()._features_per_split(self._fitted.schema.n_features)
 
     @property
     def init_(self) -> Any:
@@ -231,9 +222,10 @@ class _GradientBoosting(Boosted, CartLimits):
     @property
     def estimators_(self) -> Array:
         """The regression trees, before shrinkage: (rounds, trees in a round)."""
-        fitted = self._fitted
-        if "members" not in fitted.cache:
-            model, template = fitted.model, tree_like(self, is_classifier=False)
+        fitted, template = self._fitted, self._template()
+
+        def make() -> Array:
+            model = fitted.model
             members = np.empty((model.n_rounds, model.trees_per_round), dtype=object)
             for tree, place in enumerate(np.ndindex(members.shape)):
                 own = model.section(tree, tree + 1)
@@ -241,8 +233,9 @@ class _GradientBoosting(Boosted, CartLimits):
                 own = own.with_values(own.trees.values / rate)
                 members[place] = as_member(template, fitted, own)
             members.flags.writeable = False
-            fitted.cache["members"] = members
-        return fitted.cache["members"]
+            return members
+
+        return fitted.kept("members", make)
 
     @on_one_state
     def apply(self, X: Any) -> Array:
@@ -260,16 +253,12 @@ class GradientBoostingClassifier(ScoringClassifier, _GradientBoosting):
 
     Each round fits a least-squares tree to the loss's gradient, or one for each of more
     than two classes, and takes a Newton step in each leaf.
+
+    loss: "log_loss"; "exponential", which is AdaBoost's, for two classes; or a
+        CustomLoss.
     """
 
-    _: KW_ONLY
-    loss: Any = parameter(
-        "log_loss",
-        '"log_loss"; "exponential", which is AdaBoost\'s, for two classes; or a '
-        "CustomLoss.",
-        one_of("log_loss", "exponential"),
-        CustomLoss,
-    )
+    loss: Any = parameter("log_loss", one_of("log_loss", "exponential"), CustomLoss)
 
 
 @with_parameters
@@ -278,21 +267,14 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
 
     Each round fits a least-squares tree to the loss's gradient, and then gives each
     leaf the value that lowers the loss most.
+
+    loss: "squared_error", "absolute_error", "huber", "quantile", or a CustomLoss.
+    alpha: The quantile to predict; for Huber's loss, the share of the residuals that
+        count as squared.
     """
 
-    _: KW_ONLY
-    alpha: float = parameter(
-        0.9,
-        "The quantile to predict; for Huber's loss, the share of the residuals that "
-        "count as squared.",
-        Interval(Real, 0.0, 1.0, closed="neither"),
-    )
-    loss: Any = parameter(
-        "squared_error",
-        '"squared_error", "absolute_error", "huber", "quantile", or a CustomLoss.',
-        one_of("squared_error", "absolute_error", "huber", "quantile"),
-        CustomLoss,
-    )
+    loss: Any = parameter("squared_error", one_of(*IDENTITY_LOSSES), CustomLoss)
+    alpha: float = parameter(0.9, valid.between(0.0, 1.0))
 
     def _loss_shape(self) -> float:
         return self.alpha

@@ -10,10 +10,7 @@ from sklearn.utils import Bunch, check_random_state
 from gpuforest.arrays import Array
 from gpuforest.data import Schema, count_rows
 from gpuforest.data.libraries import device_of
-from gpuforest.ensembles.sampling import Bags
 from gpuforest.estimators.base import Estimator, on_one_state
-from gpuforest.estimators.fitted import Fitted
-from gpuforest.estimators.training import read_y
 from gpuforest.explain.permutation import Rows, permutation_gains
 from gpuforest.explain.state import SAMPLE_WEIGHT
 from gpuforest.formulas.primitives import real
@@ -62,70 +59,65 @@ def _read_feature_groups(choice: Any, schema: Schema) -> tuple[list[Any], list[A
     return [" + ".join(names[index] for index in group) for group in groups], groups
 
 
-def _bags_of(fitted: Fitted) -> Bags:
+@on_one_state
+def oob_permutation_importance(
+    self: Estimator,
+    X: Any,
+    y: Any,
+    *,
+    feature_groups: Any = None,
+    random_state: Any = None,
+) -> Any:
+    """Measure the error that a tree gains, out of bag, when a feature is permuted.
+
+    X and y are those of `fit`, whose weights and groups apply. The error is the
+    mean squared error or the misclassification rate. `feature_groups` is a list,
+    or a dict by name, of columns to permute together, and replaces the features.
+    With no `random_state`, the fit's own seed fixes the permutations.
+
+    Gives a Bunch of `names`, `importances` (names, trees), and their
+    `importances_mean` and `importances_std` over the trees.
+    """
+    fitted = self._fitted
     if fitted.has_mixed_bags:
         raise ValueError(
             "Out-of-bag rows are lost after a warm start that draws other samples."
         )
-    if fitted.bags is None:
+    if (bags := fitted.bags) is None:
         raise ValueError(
             "Every tree saw every row, so none is out of bag. Fit with bootstrap=True."
         )
-    return fitted.bags
-
-
-class PermutationImportance(Estimator):
-    @on_one_state
-    def oob_permutation_importance(
-        self, X: Any, y: Any, *, feature_groups: Any = None, random_state: Any = None
-    ) -> Any:
-        """Measure the error that a tree gains, out of bag, when a feature is permuted.
-
-        X and y are those of `fit`, whose weights and groups apply. The error is the
-        mean squared error or the misclassification rate. `feature_groups` is a list,
-        or a dict by name, of columns to permute together, and replaces the features.
-        With no `random_state`, the fit's own seed fixes the permutations.
-
-        Gives a Bunch of `names`, `importances` (names, trees), and their
-        `importances_mean` and `importances_std` over the trees.
-        """
-        fitted, owner = self._fitted, type(self).__name__
-        bags = _bags_of(fitted)
-        names, groups = _read_feature_groups(feature_groups, fitted.schema)
-        if (n_rows := count_rows(X)) != bags.n_rows:
-            raise ValueError(
-                f"Out-of-bag importance needs the {bags.n_rows:,} rows that were given "
-                f"to fit, and X has {n_rows:,}. For other rows, use "
-                "sklearn.inspection.permutation_importance."
-            )
-        weights = fitted.attributes.get(SAMPLE_WEIGHT)
-        if weights is None and bags.groups is None:
-            weights = bags.weights
-        active = None if weights is None else weights > 0.0
-        with device_of(y):
-            task = (owner, self._is_classifier, True)
-            targets = read_y(y, n_rows, *task, active, fitted.classes)[1]
-        if targets.shape[1] != fitted.n_outputs:
-            raise ValueError(
-                f"y has {targets.shape[1]} outputs, and had {fitted.n_outputs}."
-            )
-        seed = fitted.seed ^ KEY_MASK  # Apart from the streams that grew the trees.
-        if random_state is not None:
-            seed = int(check_random_state(random_state).randint(KEY_MASK))
-        kernels, table = self._open(X)
-        with kernels.activate():
-            bins = fitted.model.bins(kernels, table)
-            rows = Rows(bins, real(kernels.asarray(targets)), weights)
-            gains = permutation_gains(
-                kernels, fitted.model, bags, rows, fitted.class_counts, groups, seed
-            )
-        if gains.shape[1] == 0:
-            raise ValueError(
-                "Every tree drew every row, so none is out of bag. Lower max_samples."
-            )
-        return Bunch(
-            names=names,
-            importances=gains,
-            importances_mean=gains.mean(axis=1),
-            importances_std=gains.std(axis=1),
+    names, groups = _read_feature_groups(feature_groups, fitted.schema)
+    if (n_rows := count_rows(X)) != bags.n_rows:
+        raise ValueError(
+            f"Out-of-bag importance needs the {bags.n_rows:,} rows that were given "
+            f"to fit, and X has {n_rows:,}. For other rows, use "
+            "sklearn.inspection.permutation_importance."
         )
+    weights = fitted.attributes.get(SAMPLE_WEIGHT)
+    if weights is None and bags.groups is None:
+        weights = bags.weights
+    active = None if weights is None else weights > 0.0
+    with device_of(y):
+        targets = self._read_y(y, n_rows, active, fitted.classes)[1]
+    self._check_width(fitted, targets)
+    seed = fitted.seed ^ KEY_MASK  # Apart from the streams that grew the trees.
+    if random_state is not None:
+        seed = int(check_random_state(random_state).randint(KEY_MASK))
+    kernels, table = self._open(X)
+    with kernels.activate():
+        bins = fitted.model.bins(kernels, table)
+        rows = Rows(bins, real(kernels.asarray(targets)), weights)
+        gains = permutation_gains(
+            kernels, fitted.model, bags, rows, fitted.class_counts, groups, seed
+        )
+    if gains.shape[1] == 0:
+        raise ValueError(
+            "Every tree drew every row, so none is out of bag. Lower max_samples."
+        )
+    return Bunch(
+        names=names,
+        importances=gains,
+        importances_mean=gains.mean(axis=1),
+        importances_std=gains.std(axis=1),
+    )

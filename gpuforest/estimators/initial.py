@@ -10,9 +10,9 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from gpuforest.arrays import Array, to_host
 from gpuforest.boosting.links import Link, inverse_link
 from gpuforest.data.libraries import on_host
-from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.sklearn_private import take_rows
 from gpuforest.estimators.training import Training
+from gpuforest.fitted import Fitted
 from gpuforest.kernels.array_api import PortableKernels
 
 _LEAST_PROBABILITY = np.finfo(np.float64).eps

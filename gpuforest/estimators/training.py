@@ -6,19 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuforest import data
 from gpuforest.arrays import Array, namespace_of
-from gpuforest.data import (
-    Schema,
-    Table,
-    expand_class_weight,
-    move_like,
-    read_labels,
-    read_targets,
-)
 from gpuforest.data.counting import count_codes
 from gpuforest.data.levels import as_level
 from gpuforest.data.limits import MAX_TARGET, check_scale
-from gpuforest.estimators.fitted import Fitted
+from gpuforest.data.source import describe
+from gpuforest.fitted import Fitted
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.model import Model
 
@@ -35,8 +29,8 @@ class Given(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Training:
     kernels: Kernels
-    schema: Schema
-    table: Table
+    schema: data.Schema
+    table: data.Table
     classes: list[Array] | None
     targets: Array  # (rows, outputs): float64, or int32 positions in the classes
     weights: Array | None  # (rows,)
@@ -62,10 +56,41 @@ class Training:
         xp, basis = self.kernels.xp, self.weights
         if basis is not None and not by_weight:
             basis = xp.sign(basis)
-        factors = expand_class_weight(choice, self.classes, self.targets, basis)
+        factors = data.expand_class_weight(choice, self.classes, self.targets, basis)
         if not xp.any(product(factors, self.weights) > 0.0):
             raise ValueError("class_weight and sample_weight leave no row any weight.")
         return self.kernels.asarray(factors)
+
+    def directions(self, choice: Any) -> tuple[int, ...] | None:
+        """Read the parameter `monotonic_cst`."""
+        schema = self.schema
+        if choice is None:
+            return None
+        if isinstance(choice, Mapping):
+            if schema.names is None:
+                raise ValueError("monotonic_cst is a dict, but X has no column names.")
+            if unknown := [name for name in choice if name not in schema.names]:
+                raise ValueError(f"monotonic_cst names no column of X: {unknown}.")
+            choice = [choice.get(name, 0) for name in schema.names]
+        directions = np.asarray(choice)
+        if directions.shape != (schema.n_features,):
+            raise ValueError(
+                f"monotonic_cst has shape {directions.shape} but the input data X has "
+                f"{schema.n_features} features."
+            )
+        if wrong := [item for item in directions.tolist() if item not in (-1, 0, 1)]:
+            raise ValueError(f"monotonic_cst must hold -1, 0 or 1; got {wrong[0]!r}.")
+        if self.targets.shape[1] > 1 or max(self.class_counts, default=0) > 2:
+            raise ValueError(
+                "Monotonic constraints are not supported with multiple outputs or "
+                "multiclass classification."
+            )
+        for index in np.flatnonzero(directions * schema.level_counts).tolist():
+            raise ValueError(
+                "Categorical features cannot have monotonic constraints, but "
+                f"{describe(schema.names, index)} has one."
+            )
+        return tuple(map(int, directions))
 
     def fitted(self, model: Model, **others: Any) -> Fitted:
         """Give the state for newly grown trees, after those of a warm start."""
@@ -97,12 +122,12 @@ def read_y(
     """
     classes = None
     if is_classifier:
-        classes, targets = read_labels(y, n_rows, owner, multi_output)
+        classes, targets = data.read_labels(y, n_rows, owner, multi_output)
     else:
-        targets = read_targets(y, n_rows, owner, multi_output)
+        targets = data.read_targets(y, n_rows, owner, multi_output)
     xp = namespace_of(targets)
     if active is not None:
-        mask = move_like(active, targets)
+        mask = data.move_like(active, targets)
         first = int(xp.argmax(xp.astype(mask, xp.uint8)))
         targets = xp.where(mask[:, None], targets, targets[first, :])
     if classes is None:
@@ -118,7 +143,7 @@ def read_y(
         kept.append(own[is_used] if earlier is None else earlier[output])
         positions = np.zeros(len(own), np.int32)
         positions[is_used] = _positions(own[is_used], kept[-1])
-        columns.append(xp.take(move_like(positions, targets), targets[:, output]))
+        columns.append(xp.take(data.move_like(positions, targets), targets[:, output]))
     return kept, xp.stack(columns, axis=1)
 
 

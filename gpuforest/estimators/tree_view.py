@@ -8,7 +8,7 @@ import scipy.sparse
 import sklearn
 
 from gpuforest.arrays import Array
-from gpuforest.estimators.fitted import Fitted
+from gpuforest.fitted import Fitted
 from gpuforest.formulas.layout import CHILD, MISSING_BIN, SPLIT
 from gpuforest.formulas.routing import (
     BIN_MASK,

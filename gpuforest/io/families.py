@@ -8,7 +8,7 @@ import numpy as np
 from gpuforest.arrays import Array
 from gpuforest.data.limits import MAX_ROWS
 from gpuforest.estimators.base import Estimator
-from gpuforest.estimators.fitted import Fitted
+from gpuforest.fitted import Fitted
 from gpuforest.io.errors import require, require_array, require_integer
 
 

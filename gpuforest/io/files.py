@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import IO, Any
 
 from gpuforest.arrays import Array
-from gpuforest.estimators.base import Estimator
+from gpuforest.estimators.base import Estimator, pinned
 from gpuforest.io import container
 from gpuforest.io.atomic import replacing
 from gpuforest.io.errors import FORMAT, ModelFileError, require, require_fields
@@ -30,7 +30,7 @@ def _stored(model: Any, role: str) -> tuple[dict[str, Any], dict[str, Array]]:
             f"A model file holds only gpuforest's own estimators, and {role} is a "
             f"{type(model).__module__}.{type(model).__name__}. {hint}"
         )
-    model = model._pinned()
+    model = pinned(model)[0]
     state, arrays = to_state(model._fitted)
     init = None
     if model._fitted.init is not None:

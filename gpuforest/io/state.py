@@ -12,8 +12,8 @@ from gpuforest.boosting.links import Link
 from gpuforest.data import Schema, classes_from_state, classes_to_state
 from gpuforest.data.limits import MAX_ROWS
 from gpuforest.ensembles.sampling import Bags, FeatureBags
-from gpuforest.estimators.fitted import Fitted
 from gpuforest.explain.state import check_state
+from gpuforest.fitted import Fitted
 from gpuforest.formulas.random import KEY_MASK
 from gpuforest.io.errors import (
     FORMAT,
@@ -143,12 +143,13 @@ def from_state(state: Any, arrays: Mapping[str, Array], init: Any = None) -> Fit
 
 
 def pickled(fitted: Fitted) -> tuple[Any, ...]:
-    return unpickle, (FORMAT, *to_state(fitted), fitted.init)
+    """Give `unpickle`'s arguments, which are plain data."""
+    return FORMAT, *to_state(fitted), fitted.init
 
 
 def unpickle(
     version: int, state: Any, arrays: Mapping[str, Array], init: Any
 ) -> Fitted:
-    """Pickles name this function, so it keeps its module and name."""
+    """Pickles of format 1 name this function, so it keeps its module and name."""
     require_format(version)
     return from_state(*migrated(version, state, arrays), init)

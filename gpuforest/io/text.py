@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpuforest.data.features import ORDERED
-from gpuforest.estimators.base import Estimator
+from gpuforest.estimators.base import Estimator, pinned
 from gpuforest.estimators.boosted import Boosted
-from gpuforest.estimators.fitted import fitted_state
 from gpuforest.estimators.tree_view import LEAF, TreeView
 from gpuforest.formulas.layout import SPLIT
 from gpuforest.formulas.routing import BIN_MASK, COLUMN_SHIFT
@@ -28,7 +27,7 @@ class TreeWords:
     """What each node of one tree asks or answers, down to a depth."""
 
     def __init__(self, model: Estimator, index: int, max_depth: int | None) -> None:
-        fitted = fitted_state(model)
+        fitted = pinned(model)[1]
         count, turns = fitted.model.trees.n_trees, fitted.model.trees_per_round
         if not _is_count(index) or index >= count:
             raise ValueError(f"index must be from 0 to {count - 1}; got {index!r}.")

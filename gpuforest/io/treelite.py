@@ -17,9 +17,8 @@ from gpuforest.data.edges import Binning
 from gpuforest.data.levels import NUMBER, Level, as_level, family_of, level_to_json
 from gpuforest.data.source import describe
 from gpuforest.estimators import AdaBoostClassifier
-from gpuforest.estimators.base import Estimator
-from gpuforest.estimators.fitted import Fitted, fitted_state
-from gpuforest.estimators.pinning import pinned
+from gpuforest.estimators.base import Estimator, pinned
+from gpuforest.fitted import Fitted
 from gpuforest.formulas.layout import CHILD, MISSING_BIN, SPLIT
 from gpuforest.formulas.routing import (
     BIN_MASK,
@@ -287,7 +286,7 @@ def treelite_input(model: Estimator, X: Any) -> Array:
     Times become seconds, and missing values and unseen levels NaN. Levels that are
     all small whole numbers stay as they are; others become their positions.
     """
-    schema = fitted_state(model).schema
+    schema = pinned(model)[1].schema
     table = schema.read(X, type(model).__name__)
     matrix = np.empty((table.n_rows, schema.n_features))
     for start, block in table.blocks(_BLOCK_CELLS):

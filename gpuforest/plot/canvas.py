@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from gpuforest.arrays import Array, to_host
 from gpuforest.data import count_rows
 from gpuforest.data.levels import as_level
-from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.training import read_y
+from gpuforest.fitted import Fitted
 from gpuforest.io.wording import printable
 
 # Otherwise dollar signs and backslashes would be read as formulas.

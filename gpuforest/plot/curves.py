@@ -7,15 +7,14 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from gpuforest.arrays import Array
+from gpuforest.estimators.base import pinned
 from gpuforest.estimators.boosted import Boosted
 from gpuforest.estimators.ensemble import Ensemble
-from gpuforest.estimators.fitted import fitted_state
-from gpuforest.estimators.pinning import pinned
 from gpuforest.plot.canvas import add_to_legend, as_targets, axes
 
 
 def _staged_errors(model: Ensemble, X: Any, y: Any) -> Array:
-    fitted = fitted_state(model)
+    fitted = model._fitted
     truth, errors = as_targets(fitted, X, y), []
     for stage in model.staged_predict(X):
         guesses = as_targets(fitted, X, stage)

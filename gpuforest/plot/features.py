@@ -12,8 +12,8 @@ from gpuforest.arrays import Array, to_host
 from gpuforest.data import Schema
 from gpuforest.data.levels import as_level
 from gpuforest.data.libraries import on_host
-from gpuforest.estimators.fitted import Fitted
-from gpuforest.estimators.pinning import pinned
+from gpuforest.estimators.base import pinned
+from gpuforest.fitted import Fitted
 from gpuforest.io.wording import feature_names, level_text, number_text, value_text
 from gpuforest.plot.canvas import (
     LITERAL,

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from gpuforest.arrays import Array
 from gpuforest.data.libraries import on_host
-from gpuforest.estimators.pinning import pinned
+from gpuforest.estimators.base import pinned
 from gpuforest.estimators.tasks import Regressor
 from gpuforest.plot.canvas import (
     LITERAL,

@@ -291,9 +291,10 @@ def test_arrays_keep_every_bit_across_blocks(seed, monkeypatch):
 
 def test_a_pickle_is_versioned_and_can_be_mapped(tmp_path):
     model, X = fitted("forest_regressor"), raw_table(50)[0]
-    restore, (version, *stored) = model._fitted.__reduce__()
+    state = model.__getstate__()
+    version, *stored = state["_state"]
     with pytest.raises(gf.ModelFileError, match=r"format 2.*Upgrade"):
-        restore(version + 1, *stored)
+        type(model)().__setstate__(state | {"_state": (version + 1, *stored)})
     joblib.dump(model, tmp_path / "model")
     mapped = joblib.load(tmp_path / "model", mmap_mode="r")
     np.testing.assert_array_equal(mapped.predict(X), model.predict(X))

@@ -1,7 +1,8 @@
 """Everything that a fit leaves behind."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from gpuforest.boosting.links import Link
 from gpuforest.data import Schema
 from gpuforest.ensembles.sampling import Bags, FeatureBags
 from gpuforest.tree.model import Model
+
+Derived = TypeVar("Derived")
 
 
 class Additive(NamedTuple):
@@ -44,10 +47,11 @@ class Fitted:
     # Whatever is derived from the above. It is never saved.
     cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from gpuforest.io.state import pickled  # It imports this module.
-
-        return pickled(self)
+    def kept(self, name: str, make: Callable[[], Derived]) -> Derived:
+        """Give what is derived from the state, making it only once."""
+        if name not in self.cache:
+            self.cache[name] = make()
+        return cast(Derived, self.cache[name])
 
     @property
     def class_counts(self) -> tuple[int, ...]:
@@ -71,15 +75,3 @@ class Fitted:
             shown["classes_"] = self.classes[0] if is_single else self.classes
             shown["n_classes_"] = counts[0] if is_single else counts
         return shown | self.attributes
-
-
-def fitted_state(model: Any) -> Fitted:
-    """Give the state of what a user passed as a fitted estimator."""
-    if not hasattr(type(model), "_fitted"):
-        hint = " Pass its best_estimator_." * hasattr(model, "best_estimator_")
-        raise TypeError(
-            f"Expected a gpuforest estimator, and got a {type(model).__module__}."
-            f"{type(model).__name__}.{hint}"
-        )
-    fitted: Fitted = model._fitted
-    return fitted
