@@ -27,9 +27,11 @@ class Case(NamedTuple):
     rows: int = _SMALL_ROWS
     dtype: type = np.float64
     is_messy: bool = True  # With gaps, weights and a categorical feature.
+    flags: int = 0  # Rare ones, which are stored sparsely if they are many.
 
     def __str__(self) -> str:
-        return self.estimator + f", {self.classes} classes" * bool(self.classes)
+        classes = f", {self.classes} classes" * bool(self.classes)
+        return self.estimator + classes + ", sparse" * bool(self.flags)
 
     def table(self) -> tuple[Array, Array, Array | None]:
         random = np.random.default_rng(0)
@@ -38,6 +40,7 @@ class Case(NamedTuple):
         y: Array = X[:, 0] % 3 + 2 * X[:, 2] + random.normal(size=self.rows)
         if self.classes:
             y = np.argsort(np.argsort(y)) * self.classes // self.rows
+        X = np.column_stack([X, random.random((self.rows, self.flags)) < 0.08])
         if not self.is_messy:
             return X.astype(self.dtype), y, None
         X[::9, 2] = np.nan
@@ -62,7 +65,7 @@ class Case(NamedTuple):
 
 
 def small_cases() -> list[Case]:
-    return [
+    return [Case("HistGradientBoostingRegressor", 0, flags=150)] + [
         Case(name, classes)
         for name in estimators.__all__
         for classes in ((2, 3) if name.endswith("Classifier") else (0,))
@@ -73,7 +76,8 @@ def _compile_the_rest() -> None:
     """Reach the CPU kernels for SHAP, and for large, plain or float32 tables."""
     for case in small_cases():
         case._replace(is_messy=False).answers(device="cpu", n_jobs=2)
-        if case.estimator.startswith("Hist"):
+        case._replace(flags=20).answers(device="cpu", n_jobs=2)
+        if case.estimator.startswith("Hist") and not case.flags:
             for dtype in (np.float32, np.float64):
                 large = Case(case.estimator, case.classes, 2 * SAMPLE_ROWS, dtype)
                 large.answers(device="cpu", n_jobs=2)

@@ -26,6 +26,7 @@ from gpuforest.kernels.measuring import PARTS
 from gpuforest.tree import finishing
 from gpuforest.tree.draft import NODE_WEIGHT, Archive, Draft
 from gpuforest.tree.grower import Grower
+from gpuforest.tree.leaves import add_values
 from gpuforest.tree.plan import Plan
 from gpuforest.tree.rescaling import count_passes
 from gpuforest.tree.sums import exact_sum
@@ -82,12 +83,6 @@ def _note_losses(
     slot = first_tree[0] // trees % history.shape[0]
     for part in range(PARTS):
         history[slot, number - line, part] = measures[line, part]
-
-
-def _add_values(kernels: Kernels, draft: Draft, part: Part) -> None:
-    bins, by_column = part.data.bins, part.data.by_column
-    paths = draft.paths(kernels)
-    kernels.add_leaf_values(bins, paths, draft.values, part.raw, by_column)
 
 
 def _newton_steps(
@@ -182,9 +177,9 @@ class Booster:
         if not self._replays_rounds:
             self._archive.make_room(grower.n_nodes, grower.trees)
         self._archive.add(draft)
-        grower.add_values(draft, self.parts[0].raw)
+        add_values(kernels, grower.data, draft, self.parts[0].raw)
         for part in self.parts[1:]:
-            _add_values(kernels, draft, part)
+            add_values(kernels, part.data, draft, part.raw)
         if self._weight_totals:
             self._measure()
 

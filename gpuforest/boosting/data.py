@@ -108,23 +108,22 @@ def split_off(
     return [sample._replace(mask=~is_held), sample._replace(mask=is_held)]
 
 
-def take_bins(kernels: Kernels, data: Binned, indices: Array) -> Binned:
-    by_column = kernels.asarray(kernels.xp.take(data.by_column, indices, axis=1))
-    return data._replace(bins=taken(kernels, data.bins, indices), by_column=by_column)
-
-
 def bin_samples(
-    kernels: Kernels, samples: Sequence[Sample], level_counts: Array, max_bins: int
+    kernels: Kernels,
+    samples: Sequence[Sample],
+    level_counts: Array,
+    max_bins: int,
+    least_rows: int,
 ) -> list[Binned]:
     """Learn bins from the first sample, and bin all. Those with masks share a table."""
     table, weights = samples[0].table, samples[0].masked_weights(kernels)
     extra = [sample.table for sample in samples[1:] if sample.mask is None]
-    data = bin_table(kernels, table, level_counts, weights, max_bins, extra)
+    data = bin_table(kernels, table, level_counts, weights, max_bins, extra, least_rows)
     if len(samples) == 1:
         return [data]
     parts, end = [], 0 if samples[0].mask is None else table.n_rows
     for sample in samples:
         if (indices := sample.indices(kernels)) is None:
             indices = kernels.arange(end, end := end + sample.table.n_rows)
-        parts.append(take_bins(kernels, data, indices))
+        parts.append(data.take(kernels, indices))
     return parts

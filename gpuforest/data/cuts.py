@@ -112,6 +112,12 @@ def _blend_scores(
     scores[column, position] += nearest(by_mass[column, position] * ratios[column])
 
 
+def edge_between(below: Value, above: Value) -> Value:
+    middle = 0.5 * below + 0.5 * above
+    edge = where(above > LARGEST, LARGEST, where(middle < above, middle, below))
+    return maximum(edge, below)
+
+
 def _place_cut(
     column: Value,
     cut: Value,
@@ -133,9 +139,7 @@ def _place_cut(
     lowest = values[column, minimum(where(cut > 0, before + 1, 0), last)]
     below = values[column, where(is_cut, position, last)]
     above = values[column, minimum(position + 1, last)]
-    middle = 0.5 * below + 0.5 * above
-    edge = where(above > LARGEST, LARGEST, where(middle < above, middle, below))
-    edges[column, cut] = where(is_cut, maximum(edge, below), infinity)
+    edges[column, cut] = where(is_cut, edge_between(below, above), infinity)
     centre = clip(0.5 * lowest + 0.5 * below, lowest, below)
     centres[column, (cut + 1) & (BINS - 1)] = where(centre == centre, centre, 0.0)
 

@@ -18,14 +18,14 @@ _SAMPLE_CELLS = 1 << 26  # Very wide tables give up rows, down to the least.
 _STRAYS_PER_COLUMN = 1 << 10
 
 
-def _sample_rows(
-    kernels: Kernels, table: Table, weights: Array | None
+def sample_rows(
+    kernels: Kernels, table: Table, weights: Array | None, most: int = SAMPLE_ROWS
 ) -> tuple[Array, bool]:
     """Pick a row from each of many equal runs. Also tell whether that is all rows."""
     xp = kernels.xp
     count = table.n_rows if weights is None else int(xp.count_nonzero(weights))
     size = max(_SAMPLE_CELLS // table.n_features, _LEAST_SAMPLE_ROWS)
-    size = min(count, size, SAMPLE_ROWS)
+    size = min(count, size, most)
     bounds = np.arange(size + 1) * count // size
     picks = bounds[:-1] + random.derive(0, np.arange(size)) % np.diff(bounds)
     if weights is not None and count < table.n_rows:
@@ -111,7 +111,7 @@ def survey(
 ) -> Cuts:
     """Cut the table's numeric `features`. Rows of weight zero play no part."""
     xp = kernels.xp
-    rows, is_complete = _sample_rows(kernels, table, weights)
+    rows, is_complete = sample_rows(kernels, table, weights)
     sample = table.take(rows).T  # It stays where the table is.
     if len(features) < table.n_features:
         sample = take_rows(sample, features)

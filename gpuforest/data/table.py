@@ -121,6 +121,7 @@ class SparseTable(MatrixTable):
             matrix.sum_duplicates()
         super().__init__(matrix, features)
         self.origin = _HOST
+        self.has_offsets = any(feature.offset for feature in features.values())
         self.entries_per_row = matrix.nnz // self.n_rows
 
     def take(self, rows: Array) -> Array:

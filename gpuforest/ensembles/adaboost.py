@@ -19,6 +19,7 @@ from gpuforest.kernels.base import Kernels
 from gpuforest.tree.cart import Cart
 from gpuforest.tree.draft import Archive, Draft
 from gpuforest.tree.grower import Grower
+from gpuforest.tree.leaves import find_leaves
 from gpuforest.tree.model import Model
 from gpuforest.tree.rescaling import count_passes
 from gpuforest.tree.sums import exact_sum
@@ -64,8 +65,7 @@ def _row_losses(
 ) -> Array:
     """Give each row's loss under a tree, from 0 to 1."""
     xp, targets = kernels.xp, cart.targets[:, 0]
-    _, bins, by_column, _ = cart.data
-    leaves = kernels.find_leaves(bins, draft.paths(kernels), by_column)[0, :]
+    leaves = find_leaves(kernels, cart.data, draft)[0, :]
     if cart.plan.class_counts:
         guesses = xp.take(xp.argmax(draft.values, axis=1), leaves)
         return xp.astype(guesses != targets, xp.float64)

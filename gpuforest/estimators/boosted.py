@@ -130,7 +130,9 @@ class Boosted(Ensemble):
         """Bin the samples, and get ready to train on the first."""
         kernels, previous, parts = training.kernels, training.previous, []
         levels, outputs = training.schema.level_counts, objective.outputs
-        binned = bin_samples(kernels, samples, levels, int(self.max_bins))
+        binned = bin_samples(
+            kernels, samples, levels, int(self.max_bins), rules.min_samples_leaf
+        )
         n_rows = sum(data.n_rows for data in binned)
         kernels.require(
             n_rows * (32 * outputs + 16),

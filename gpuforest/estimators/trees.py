@@ -118,7 +118,12 @@ class DecisionTree(Estimator):
             prices_levels=prices_levels,
         )
         data = bin_table(
-            kernels, training.table, schema.level_counts, weights, int(self.max_bins)
+            kernels,
+            training.table,
+            schema.level_counts,
+            weights,
+            int(self.max_bins),
+            least_rows=rules.min_samples_leaf,
         )
         shape = (targets.shape[1], training.class_counts)
         plan = Plan(rules, data.binning, training.seed, *shape, feature_bags)

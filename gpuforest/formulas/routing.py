@@ -110,9 +110,11 @@ def cut_between(
     """Give the last left bin of a cut `fraction` of the way from bin `low` to `high`.
 
     The distance is measured between the bins' values, as an exact splitter would.
+    `centres` has those of all columns, after an entry for where each column's begin.
     """
-    start = clip(centres[column, low], -HUGE, HUGE)
-    cut = start + fraction * (clip(centres[column, high], -HUGE, HUGE) - start)
+    first = integer(centres[column])
+    start = clip(centres[first + low], -HUGE, HUGE)
+    cut = start + fraction * (clip(centres[first + high], -HUGE, HUGE) - start)
     last = integer(low)
     if anywhere(high - last > 1):
         limit = maximum(high - 1, last)
@@ -120,5 +122,5 @@ def cut_between(
             base = last
             for quarter in range(1, 4):
                 probe = minimum(base + quarter * (64 >> (2 * level)), limit)
-                last = where(centres[column, probe] <= cut, probe, last)
+                last = where(centres[first + probe] <= cut, probe, last)
     return last

@@ -6,9 +6,10 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 from gpuforest.arrays import Array, Namespace, to_host
+from gpuforest.formulas.entries import Entries, store_draft_leaf
 from gpuforest.kernels import measuring, routines
 from gpuforest.kernels.best_first import rank_splits
-from gpuforest.kernels.workspace import Paths, Step, Workspace
+from gpuforest.kernels.workspace import ColumnEntries, Paths, Step, Workspace
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -38,6 +39,7 @@ class Kernels(ABC):
     least_stored_share = 0.5  # Of the columns, drawn, for stored histograms to pay.
 
     keeps_tables = False  # Whether host data that is read twice is best kept here.
+    reads_column_entries = False  # Such a set gains from even a few sparse columns.
     _most_bytes = 1 << 62
 
     def activate(self) -> AbstractContextManager[Any]:
@@ -133,8 +135,13 @@ class Kernels(ABC):
         """
         return work
 
-    def histogram_slots(self, wanted: int, rows: int, columns: int, bins: int) -> Array:
-        """Allocate up to `wanted` histograms of one value channel, as memory allows."""
+    def histogram_slots(
+        self, wanted: int, rows: int, columns: int, bins: int, sparse_cells: int
+    ) -> Array:
+        """Allocate up to `wanted` histograms of one value channel, as memory allows.
+
+        `columns` and their most `bins` are those that are not sparse.
+        """
         return self.empty((wanted, 0))
 
     def row_tags(self, trees: int, rows: int) -> Array:
@@ -190,6 +197,17 @@ class Kernels(ABC):
         A parent of -1 is none, and one with no open child may be skipped. `step` is
         that of the children, if they are to be searched.
         """
+
+    def sparse_leaves(
+        self,
+        by_row: tuple[Array, Entries],
+        by_column: tuple[Array, ColumnEntries | None],
+        links: Array,
+        sets: Array,
+        leaves: Array,
+    ) -> None:
+        """Do `find_leaves` for a draft, given both kinds of column in both layouts."""
+        self.each(store_draft_leaf, leaves.shape, *by_row, links, sets, leaves)
 
     def rank_splits(self, space: Workspace, ranking: Array) -> None:
         """Fill (trees, splits) with the nodes that best-first growth takes, then -1.

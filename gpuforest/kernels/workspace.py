@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuforest.arrays import Array
+from gpuforest.formulas.entries import Entries
 
 
 class Search(NamedTuple):
@@ -43,6 +44,14 @@ class Paths(NamedTuple):
     set_rows: Array  # (nodes,) int32; empty if `sets` has a row per node, or none
 
 
+class ColumnEntries(NamedTuple):
+    """The sparse columns' entries again, by column, for a set that asks for them."""
+
+    starts: Array  # (sparse columns + 1,) int64
+    rows: Array  # int32
+    codes: Array  # uint8: the bin
+
+
 @dataclass
 class Workspace:
     """A batch of growing trees. `formulas.layout` names the arrays' columns."""
@@ -50,8 +59,10 @@ class Workspace:
     search: Search
     bins: Array  # (rows, columns padded to a multiple of 8) uint8
     by_column: Array  # (columns, rows) uint8
+    entries: Entries  # The columns after those of `by_column`.
+    column_entries: ColumnEntries | None
     columns: Array  # (columns, 3 + group words) int32
-    centres: Array  # (columns, 256) float64: a typical value of each bin
+    centres: Array  # flat float64: a typical value of each bin, as `cut_between` says
     orders: Array  # flat int32: orders of columns; -1 is no column
     labels: Array  # (rows, outputs) int32 value channels; (0, 0) in regression
     # (trees, rows, 1 + regression outputs) float64: weight, then weight * target.
@@ -65,4 +76,8 @@ class Workspace:
     sums: Array  # (capacity, 2 + value channels) float64
     left_sums: Array  # The same, for the left side of the node's best split.
     sets: Array  # (capacity, 32) uint8; empty without categorical columns
-    histograms: Array  # Laid out as the kernel set pleases.
+    histograms: Array  # A row for each slot, laid out as the kernel set pleases.
+
+    @property
+    def has_sparse(self) -> bool:
+        return bool(self.entries.defaults.shape[0])

@@ -31,7 +31,7 @@ from gpuforest.formulas import layout
 from gpuforest.formulas.layout import GAIN
 from gpuforest.kernels.base import Kernels, Work
 from gpuforest.kernels.workspace import Step, Workspace
-from gpuforest.tree import nodes
+from gpuforest.tree import leaves, nodes
 from gpuforest.tree.draft import Draft
 from gpuforest.tree.plan import Plan
 from gpuforest.tree.rescaling import Rescaler
@@ -62,6 +62,7 @@ class Grower:
         """`rescalings` is what `rescaling.count_passes` gives for the rows' weights."""
         xp, rows = kernels.xp, data.n_rows
         self.kernels, self.plan, self.trees = kernels, plan, trees
+        self.data = data
         self.steps: list[Step] = []
         # A criterion that sums cannot give has its own `Kernels.find_splits`.
         self.own_search: Callable[[Step], None] | None = None
@@ -83,11 +84,13 @@ class Grower:
             self._has_fixed_shapes = most <= _MOST_FIXED_SPLITS
             splits = most + (16 * self._width if self._has_fixed_shapes else most)
             slots = min(splits, max(2 * most, rows // 64)) + 1
+        dense = data.by_column.shape[0]
         histograms = kernels.histogram_slots(
             trees * slots if stores else 0,
             rows,
-            data.binning.n_columns,
-            int(data.binning.bin_counts.max()),
+            dense,
+            int(data.binning.bin_counts[:dense].max()),
+            0 if data.sparse is None else data.sparse.centres.shape[0],
         )
         if self._ranking is None:
             self._has_fixed_shapes = plan.is_shallow(rows) and (
@@ -104,7 +107,9 @@ class Grower:
             bins=data.bins,
             by_column=data.by_column,
             columns=kernels.asarray(plan.columns),
-            centres=data.centres,
+            centres=data.flat_centres(kernels),
+            entries=data.entries(kernels),
+            column_entries=data.sparse and data.sparse.by_column,
             orders=kernels.asarray(plan.orders(first_tree, trees)),
             labels=kernels.empty((0, 0), xp.int32) if labels is None else labels,
             statistics=kernels.empty((trees, rows, plan.statistics)),
@@ -134,23 +139,14 @@ class Grower:
     def _replays_steps(self) -> bool:
         return self._has_fixed_shapes and not (self.own_search or self.rescales)
 
-    def statistics_in(self, leaves: Array) -> Array:
+    def statistics_in(self, homes: Array) -> Array:
         """Give the last batch's whole statistics, each row's in its leaf's units."""
         if self._rescaler is not None:
-            self._rescaler.round_rows(leaves)
+            self._rescaler.round_rows(homes)
         return self.space.statistics
 
     def find_leaves(self, draft: Draft) -> Array:
-        """Give each training row's leaf, counted from its root: (trees, rows) int32."""
-        space, paths = self.space, draft.paths(self.kernels)
-        return self.kernels.find_leaves(space.bins, paths, space.by_column)
-
-    def add_values(self, draft: Draft, totals: Array) -> None:
-        """Add each training row's leaf values, as `Kernels.add_leaf_values` does."""
-        space, paths = self.space, draft.paths(self.kernels)
-        self.kernels.add_leaf_values(
-            space.bins, paths, draft.values, totals, space.by_column
-        )
+        return leaves.find_leaves(self.kernels, self.data, draft)
 
     def grow(self, shrinkage: float = 1.0) -> Draft:
         # The last batch tells how many steps are worth taking without a look.

@@ -8,6 +8,7 @@ import math
 
 from gpuforest.arrays import Array
 from gpuforest.formulas.elementary import HUGE, clip, magnitude, minimum
+from gpuforest.formulas.entries import Entries, step_down_draft
 from gpuforest.formulas.fixed_point import (
     row_amount,
     scale_for,
@@ -36,7 +37,6 @@ from gpuforest.formulas.primitives import (
     square_root,
     where,
 )
-from gpuforest.formulas.routing import step_down
 from gpuforest.kernels.base import Kernels
 from gpuforest.kernels.workspace import Step, Workspace
 from gpuforest.tree.nodes import CLASS_OUTPUTS, may_split, set_limits, set_scales
@@ -64,13 +64,13 @@ def _advance_row(
     tree: Value,
     row: Value,
     bins: Value,
+    entries: Entries,
     nodes: Value,
     sets: Value,
-    no_rows: Value,
     homes: Value,
 ) -> None:
     node = tree + homes[tree, row]
-    homes[tree, row] = step_down(row, node, bins, nodes, sets, no_rows) - tree
+    homes[tree, row] = step_down_draft(row, node, bins, entries, nodes, sets) - tree
 
 
 def _add_sizes(
@@ -189,7 +189,7 @@ class Rescaler:
         """Give new children their own units, and their rows and sums in those."""
         kernels, space, homes = self._kernels, self._space, self._homes
         first, rules = step.first, (space.search.criterion, self._limits)
-        paths = (space.nodes, space.sets, kernels.empty(0, kernels.xp.int32))
+        paths = (space.entries, space.nodes, space.sets)
         kernels.each(_advance_row, homes.shape, space.bins, *paths, homes)
         for _ in range(self._passes):
             sizes = kernels.zeros((step.size, 2))

@@ -151,11 +151,17 @@ def test_input_past_a_limit_is_refused(name):
             make(name).fit(zeros(10_001, 1), np.arange(10_001))
 
 
-@every("TreeRegressor", "BoostingClassifier", "Forest")
-def test_a_sparse_matrix_whose_bins_cannot_fit_is_refused(name):
-    X = scipy.sparse.eye_array(2_000_000, 1_000_000, format="csr")
-    with pytest.raises(MemoryError, match=r"needs .*bytes"):
-        make(name).fit(X, np.arange(X.shape[0]) % 2)
+def test_a_huge_sparse_matrix_of_few_entries_fits():
+    rows, features = 2_000_000, 1_000_000
+    marked = np.arange(0, rows, 1000)
+    cells = (np.ones(len(marked)), (marked, marked % 2000 * 500))
+    X, y = (
+        scipy.sparse.csr_array(cells, (rows, features)),
+        np.arange(rows) % 2000 == 1000,
+    )
+    tree = make("DecisionTreeClassifier", max_depth=2).fit(X, y)
+    assert tree.tree_.feature[0] == 500_000
+    assert_array_equal(tree.predict(X), y)
 
 
 @pytest.mark.parametrize(

@@ -102,3 +102,10 @@ class Indexed:
         cells, sums = sum_by_key(*self._flat_pair(index, amounts))
         before = xp.take(xp.reshape(self.array, (-1,)), cells)
         scatter(self.array, cells, before + xp.astype(sums, self.array.dtype))
+
+
+def indexed(value: Any) -> Any:
+    """Give a routine's argument as the routine reads it."""
+    if isinstance(value, tuple):
+        return type(value)(*map(indexed, value))
+    return value if isinstance(value, bool | int | float) else Indexed(value)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest.arrays import Array, Namespace, namespace_of, to_host
+from gpuforest.formulas.entries import bin_at
 from gpuforest.formulas.fixed_point import whole_value, whole_weight
 from gpuforest.formulas.layout import (
     CHILD,
@@ -26,7 +27,12 @@ from gpuforest.formulas.primitives import integer, real, where
 from gpuforest.formulas.routing import COLUMN_SHIFT, goes_right
 from gpuforest.formulas.splitting import departs
 from gpuforest.kernels import measuring
-from gpuforest.kernels.array_api.indexing import Indexed, running_sums, sum_by_key
+from gpuforest.kernels.array_api.indexing import (
+    Indexed,
+    indexed,
+    running_sums,
+    sum_by_key,
+)
 from gpuforest.kernels.array_api.search import search_nodes
 from gpuforest.kernels.array_api.segments import amounts, members
 from gpuforest.kernels.base import Kernels, Routine
@@ -75,13 +81,7 @@ class PortableKernels(Kernels):
         index = [self.arange(0, length) for length in lengths]
         if len(index) == 2:
             index = self.xp.broadcast_arrays(index[0][:, None], index[1][None, :])
-        routine(
-            *index,
-            *(
-                value if isinstance(value, bool | int | float) else Indexed(value)
-                for value in arguments
-            ),
-        )
+        routine(*index, *map(indexed, arguments))
 
     @_quietly
     def _measure_chunks(
@@ -159,7 +159,9 @@ class PortableKernels(Kernels):
         parents = parents[parents >= 0]
         rows = members(space, parents[nodes[parents, CHILD] > 0])
         split = nodes[rows.node, SPLIT]
-        code = Indexed(space.bins)[rows.row, split >> COLUMN_SHIFT]
+        code = bin_at(
+            Indexed(space.bins), indexed(space.entries), rows.row, split >> COLUMN_SHIFT
+        )
         side = integer(goes_right(split, code, Indexed(space.sets), rows.node))
         moved = xp.take(rows.row, xp.argsort(2 * rows.owner + side, stable=True))
         other = 1 - (nodes[rows.node, DEPTH] & 1)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gpuforest.arrays import Array, namespace_of
 from gpuforest.formulas import splitting
+from gpuforest.formulas.entries import bin_at
 from gpuforest.formulas.layout import (
     BINS,
     COUNT,
@@ -38,6 +39,7 @@ from gpuforest.formulas.routing import (
 )
 from gpuforest.kernels.array_api.indexing import (
     Indexed,
+    indexed,
     run_starts,
     running_sums,
     sum_by_key,
@@ -66,7 +68,8 @@ def _histograms(space: Workspace, chosen: Array, draws: Array) -> _Cells | None:
     entry, offset = xp.nonzero(column >= 0)
     if entry.shape[0] == 0:
         return None
-    code = Indexed(space.bins)[xp.take(rows.row, entry), column[column >= 0]]
+    cell = (xp.take(rows.row, entry), column[column >= 0])
+    code = bin_at(Indexed(space.bins), indexed(space.entries), *cell)
     keys = (xp.take(rows.owner, entry) * width + offset) * BINS + code
     row_amounts = xp.take(amounts(space, rows.tree, rows.row), entry, axis=0)
     keys, sums = sum_by_key(keys, row_amounts)

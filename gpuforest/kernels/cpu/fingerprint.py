@@ -50,7 +50,14 @@ def _parts(value: Any, names: tuple[str, ...]) -> list[Any]:
             return [value.__name__]  # The compiler has its own.
         case FunctionType():
             found = [value.__globals__.get(name) for name in names]
-            return [value.__code__, found, _closure(value), value.__defaults__]
+            # A cached kernel imports its functions' modules as it loads.
+            return [
+                value.__module__,
+                value.__code__,
+                found,
+                _closure(value),
+                value.__defaults__,
+            ]
         case CodeType():
             return [
                 value.co_code,

@@ -201,19 +201,30 @@ def _take_pair(cells: Any, cell: int, before: Any) -> tuple[Any, Any]:
     return joined(first, second), second
 
 
+def by_channel(first: Any, second: Any, third: Any, fourth: Any) -> Any:
+    """Turn four pairs of cells into eight lanes for each channel."""
+    early, late = evens(first, second), evens(third, fourth)
+    early_odd, late_odd = odds(first, second), odds(third, fourth)
+    return (
+        evens(early, late),
+        evens(early_odd, late_odd),
+        odds(early, late),
+        odds(early_odd, late_odd),
+    )
+
+
 def take_quads(cells: Any, start: int, before: Any) -> Any:
     """Empty eight cells, and give each channel's running sums, on from `before`."""
     first, total = _take_pair(cells, start, reals(-0.0, QUAD))
     second, total = _take_pair(cells, start + 2, total)
     third, total = _take_pair(cells, start + 4, total)
     fourth, total = _take_pair(cells, start + 6, total)
-    early, late = evens(first, second), evens(third, fourth)
-    early_odd, late_odd = odds(first, second), odds(third, fourth)
+    sums = by_channel(first, second, third, fourth)
     return (
-        evens(early, late) + last_everywhere(before[0]),
-        evens(early_odd, late_odd) + last_everywhere(before[1]),
-        odds(early, late) + last_everywhere(before[2]),
-        odds(early_odd, late_odd) + last_everywhere(before[3]),
+        sums[0] + last_everywhere(before[0]),
+        sums[1] + last_everywhere(before[1]),
+        sums[2] + last_everywhere(before[2]),
+        sums[3] + last_everywhere(before[3]),
     )
 
 

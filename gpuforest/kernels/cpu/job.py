@@ -77,3 +77,4 @@ class Division(NamedTuple):
     parts: int  # Items that share a stored histogram's rows.
     first_draw: int
     stop_draw: int
+    sparse_tiles: int = 0  # Of the tiles, the last ones.

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuforest.arrays import Array, to_host
 from gpuforest.formulas import primitives
+from gpuforest.formulas.entries import Entries
 from gpuforest.formulas.layout import BINS, VALUES
 from gpuforest.kernels.base import Item, Kernels, Result, Routine, Work
 from gpuforest.kernels.cpu import (
@@ -19,6 +20,7 @@ from gpuforest.kernels.cpu import (
     measuring,
     rows,
     search,
+    sparse,
     stored,
     traversal,
 )
@@ -26,13 +28,16 @@ from gpuforest.kernels.cpu.compiler import Function, bind
 from gpuforest.kernels.cpu.job import PLANE, QUAD, Division, Job, Packing
 from gpuforest.kernels.cpu.lanes import WIDTH
 from gpuforest.kernels.cpu.pool import map_in_threads
+from gpuforest.kernels.cpu.sparse import Sparse
+from gpuforest.kernels.cpu.stored_entries import NO_LAYOUT, lay_out
 from gpuforest.kernels.cpu.team import Body, Recording, driver, run_alone, team_of
 from gpuforest.kernels.host import free_host_bytes
 from gpuforest.kernels.linking import reachable
 from gpuforest.kernels.routines import fill
-from gpuforest.kernels.workspace import Paths, Step, Workspace
+from gpuforest.kernels.workspace import ColumnEntries, Paths, Step, Workspace
 
 _LEAST_SHARED_ITEMS = 2048  # Of a routine; fewer are not worth waking a thread for.
+_MOST_SWEPT_NODES = 1024  # In a larger tree, each row walks down by itself.
 _HISTOGRAM_BYTES = 1 << 30
 _NO_INTEGERS = np.empty((0, 0), np.int64)
 _NO_BINS, _NO_SCRATCH = np.empty((0, 0), np.uint8), np.empty((0, 0, 0), np.uint8)
@@ -82,12 +87,15 @@ class CpuKernels(Kernels):
     name = "cpu"
     block_cells = 1 << 21
     batch_rows = 1 << 17
+    reads_column_entries = True
     leaves_per_step = 1 / 16  # Steps are cheap, and splits made in vain are not.
 
     def __init__(self, threads: int, cancelled: threading.Event | None = None) -> None:
         self.threads, self._cancelled = threads, cancelled
         self._recording: Recording | None = None
         self._scratch: dict[tuple[int, int], tuple[Array, ...]] = {}
+        self._sparse: tuple[Array, Sparse | None] = (None, None)
+        self._sparse_slots: Array = np.empty((0, 0, 0))
         self._packed: tuple[Array, Packing] = (None, _NO_PACKING)
 
     def asarray(self, array: Array) -> Array:
@@ -179,15 +187,25 @@ class CpuKernels(Kernels):
         finally:
             cancelled.set()
 
-    def histogram_slots(self, wanted: int, rows: int, columns: int, bins: int) -> Array:
+    def histogram_slots(
+        self, wanted: int, rows: int, columns: int, bins: int, sparse_cells: int
+    ) -> Array:
         # An odd number of cache lines keeps columns of few bins off one cache set.
         slot = (columns, VALUES + 1, (-(-bins // WIDTH) | 1) * WIDTH)
-        slot_bytes = 8 * math.prod(slot)
+        # Tiles are padded, and lanes may be read past the last cell.
+        sparse_slot = (
+            VALUES + 1,
+            sparse_cells
+            and (sparse_cells + WIDTH * (self.threads + 2)) // WIDTH * WIDTH,
+        )
+        slot_bytes = 8 * (math.prod(slot) + math.prod(sparse_slot))
         # Small nodes gain nothing from a stored histogram, so the table bounds them.
         budget = min(_HISTOGRAM_BYTES, max(1 << 27, 64 * rows * columns))
         if wanted * slot_bytes > 1 << 24:
             budget = min(budget, self.spare_bytes() // 4)
-        return _aligned((min(wanted, budget // slot_bytes), *slot))
+        slots = min(wanted, budget // slot_bytes)
+        self._sparse_slots = _aligned((slots, *sparse_slot), np.zeros)
+        return _aligned((slots, *slot))
 
     def _chunks(self, statistics: Array) -> int:
         trees, n_rows, _ = statistics.shape
@@ -224,6 +242,26 @@ class CpuKernels(Kernels):
             )
         return self._scratch[key]
 
+    def _sparse_of(self, space: Workspace) -> Sparse | None:
+        if space.column_entries is not None and self._sparse[0] is not space.histograms:
+            threads, slots = self.threads, self._sparse_slots
+            layout = lay_out(space.entries, threads) if len(slots) else NO_LAYOUT
+            self._sparse = (
+                space.histograms,
+                Sparse(
+                    space.entries,
+                    space.column_entries,
+                    layout,
+                    slots,
+                    np.zeros((threads, 8), np.int64),
+                    np.zeros((threads, len(space.bins)), np.int64),
+                    np.zeros((threads, len(space.entries.defaults)), np.int64),
+                    np.empty((threads, sparse.MOST_LINKS, 2), np.int64),
+                    _aligned((threads, len(layout.owners) * QUAD), np.zeros),
+                ),
+            )
+        return self._sparse[1] if space.has_sparse else None
+
     def _search(self, space: Workspace, division: Division) -> None:
         tickets = _NO_INTEGERS
         if division.tiles * division.parts > 1:
@@ -252,7 +290,7 @@ class CpuKernels(Kernels):
             *self._search_scratch(space),
         )
         items = -(-division.size // division.run) * division.tiles * division.parts
-        self._run(search.search_item, items, work, division)
+        self._run(search.search_item, items, work, division, self._sparse_of(space))
 
     def find_splits(self, space: Workspace, step: Step) -> None:
         first, count, first_slot, _ = step
@@ -276,12 +314,12 @@ class CpuKernels(Kernels):
                 tiles, parts = max(tiles, min(threads, n_columns)), 1
             if tiles >= 4 * threads:
                 parts = 1
-            family = 1 if first == 0 else 2
+            family, extra = 1 if first == 0 else 2, threads * space.has_sparse
+            if extra and parts < 2:  # The sparse tiles keep the other threads busy.
+                tiles = -(-n_columns // job.TILE_COLUMNS)
+            shares = (family, tiles + extra, max(parts, 1))
             self._search(
-                space,
-                Division(
-                    first, count, first_slot, family, tiles, max(parts, 1), 0, draws
-                ),
+                space, Division(first, count, first_slot, *shares, 0, draws, extra)
             )
         elif threads > 1 and count < 64 * threads and n_rows > job.BLOCK_ROWS:
             self._search(
@@ -300,6 +338,10 @@ class CpuKernels(Kernels):
         run, parts = -(-count // (16 * self.threads)), 1
         if self.threads > 1 and count < 64 * self.threads and n_rows > rows.CHUNK_ROWS:
             run, parts = 1, self.threads
+        spreading = None
+        if space.has_sparse:
+            codes = np.empty((self.threads, n_rows), np.uint8)
+            spreading = (space.entries, space.column_entries, codes)
         self._run(
             rows.partition_item,
             -(-count // run) * parts,
@@ -313,7 +355,24 @@ class CpuKernels(Kernels):
             space.rows,
             self.zeros(count if parts > 1 else 0, np.int64),
             np.empty((self.threads, 2 * rows.CHUNK_ROWS), np.int32),
+            spreading,
         )
+
+    def sparse_leaves(
+        self,
+        by_row: tuple[Array, Entries],
+        by_column: tuple[Array, ColumnEntries | None],
+        links: Array,
+        sets: Array,
+        leaves: Array,
+    ) -> None:
+        if max(len(links) // len(leaves), len(leaves)) > _MOST_SWEPT_NODES:
+            return super().sparse_leaves(by_row, by_column, links, sets, leaves)
+        states, columns = (
+            np.empty((2, len(links)), np.int32),
+            (by_column[0], by_row[1], by_column[1]),
+        )
+        self._run(sparse.sweep_tree, len(leaves), *columns, links, sets, states, leaves)
 
     def assign_bins(
         self, block: Array, sources: Array, starts: Array, edges: Array, bins: Array

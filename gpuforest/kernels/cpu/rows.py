@@ -24,6 +24,7 @@ from gpuforest.formulas.routing import (
     threshold_goes_right,
 )
 from gpuforest.kernels.cpu.instructions import atomic_add, lock, unlock
+from gpuforest.kernels.cpu.sparse import spread_column
 from gpuforest.kernels.cpu.views import stack_bytes, tail
 
 CHUNK_ROWS = 4096  # Rows that stay in cache between two loops.
@@ -116,14 +117,36 @@ def _divide(
     return lefts
 
 
+def _codes_of(
+    by_column: Any, sparse: Any, worker: int, column: int, rows: Any, count: int
+) -> Any:
+    """Give a column's bins by row, of which those of `rows` are sure to be there."""
+    if sparse is not None:  # noqa: SIM102 (Numba needs this test alone)
+        if column >= by_column.shape[0]:
+            codes = tail(sparse[2], (worker, 0))
+            spread_column(sparse[0], sparse[1], column, rows, count, codes)
+            return codes
+    return tail(by_column, (column, 0))
+
+
 def partition_item(item: int, worker: int, arguments: Any) -> None:
     """An item is a run of parents, or one of several parts of a single parent.
 
     Parts divide a chunk at a time, then claim room for its two sides.
     """
-    run, parts, parents, by_column, nodes, sums, sets, rows, cursors, scratch = (
-        arguments
-    )
+    (
+        run,
+        parts,
+        parents,
+        by_column,
+        nodes,
+        sums,
+        sets,
+        rows,
+        cursors,
+        scratch,
+        sparse,
+    ) = arguments
     first, part = item // parts * run, item % parts
     for index in range(first, min(first + run, parents.shape[0])):
         parent = parents[index]
@@ -141,13 +164,16 @@ def partition_item(item: int, worker: int, arguments: Any) -> None:
         )
         count, left_count = integer(sums[parent, COUNT]), integer(sums[left, COUNT])
         split = nodes[parent, SPLIT]
-        codes = tail(by_column, (split >> COLUMN_SHIFT, 0))
         is_shared = parts > 1 and count > CHUNK_ROWS
         position, stop = 0, count if part == 0 else 0
         divided, right_start = target, left_count
         if is_shared:
             position, stop = count * part // parts, count * (part + 1) // parts
             divided, right_start = tail(scratch, (worker, 0)), CHUNK_ROWS
+        own = tail(source, position)
+        codes = _codes_of(
+            by_column, sparse, worker, split >> COLUMN_SHIFT, own, stop - position
+        )
         while position < stop:
             end = min(position + CHUNK_ROWS, stop) if is_shared else stop
             size = end - position

@@ -7,7 +7,7 @@ give are laid out in a second set of planes, for the same scan.
 
 from typing import Any, NamedTuple
 
-from gpuforest.formulas.elementary import maximum, minimum
+from gpuforest.formulas.elementary import HUGE, maximum, minimum
 from gpuforest.formulas.layout import (
     BINS,
     COLUMN_BINS,
@@ -160,7 +160,7 @@ def best_by_lane(
     return gains, starts
 
 
-def _scan(
+def first_best(
     job: Job, target: Target, column: int, planes: Planes, best: float, is_plain: bool
 ) -> tuple[float, int]:
     """Give the first greatest gain and its position, or `best` and -1."""
@@ -169,7 +169,7 @@ def _scan(
         return best, -1
     top = greatest(gains)
     positions = starts + joined(quad(0.0, 1.0, 2.0, 3.0), quad(4.0, 5.0, 6.0, 7.0))
-    first = greatest(where(gains == top, -positions, -real(BINS)))
+    first = greatest(where(gains == top, -positions, -HUGE))
     return first_lane(top), -integer(first_lane(first))
 
 
@@ -313,9 +313,9 @@ def scan_column(
                 _send_missing_right(job, target, own, out)
                 own = Planes(out, PLANE, own.size, 0.0)
         if search.criterion == SQUARED and not search.constrained and own.price == 0.0:
-            best, winner = _scan(job, target, column, own, best, True)
+            best, winner = first_best(job, target, column, own, best, True)
         else:
-            best, winner = _scan(job, target, column, own, best, False)
+            best, winner = first_best(job, target, column, own, best, False)
         if winner < 0:
             continue
 

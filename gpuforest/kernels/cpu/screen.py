@@ -32,6 +32,7 @@ def can_screen(job: Job, count: int) -> bool:
         and outputs == 1
         and is_plain
         and not search.random_cuts
+        and 2 * job.by_column.shape[0] > job.columns.shape[0]
     )
 
 
@@ -68,14 +69,15 @@ def screen(
     The node's rows have been gathered.
     """
     codes, offsets = stack_integers(_CODES), stack_integers(WIDTH)
-    numeric = categorical = 0
+    numeric = others = 0  # Categorical and sparse columns are not screened.
     for lane in range(WIDTH):
         draw = min(first + lane, stop - 1)
         column = drawn_column(target.node, draw, job.nodes, job.orders, job.columns)
-        offsets[lane] = max(column, 0)
-        is_category = job.columns[offsets[lane], SUPPORT] > 0
-        categorical |= is_category << lane
-        numeric |= ((column >= 0) & (not is_category)) << lane
+        is_sparse = column >= job.by_column.shape[0]
+        offsets[lane] = 0 if is_sparse else max(column, 0)
+        is_other = is_sparse | (job.columns[offsets[lane], SUPPORT] > 0)
+        others |= is_other << lane
+        numeric |= ((column >= 0) & (not is_other)) << lane
     for position in range(count):
         own = tail(job.bins, (rows[position], 0))
         for lane in range(WIDTH):
@@ -95,4 +97,4 @@ def screen(
         offsets[lane] = numeric >> lane & 1
     gains = where(load(offsets, 0, WIDTH) == 1, gains, best)
     winners: int = bits_of((gains == greatest(gains)) & (gains > best))
-    return (winners & -winners) | categorical
+    return (winners & -winners) | others

@@ -4,6 +4,7 @@ from typing import Any
 
 from gpuforest.formulas.layout import (
     COLUMN_BINS,
+    COLUMN_GROUPS,
     COUNT,
     GAIN,
     LEAST_WEIGHT,
@@ -45,12 +46,20 @@ from gpuforest.kernels.cpu.job import (
     RANKED_BINS,
     RANKED_ROWS,
     TILE_COLUMNS,
+    Division,
     Job,
 )
 from gpuforest.kernels.cpu.lanes import WIDTH
 from gpuforest.kernels.cpu.scan import Planes, Target, scan_column
 from gpuforest.kernels.cpu.screen import can_screen, screen
+from gpuforest.kernels.cpu.sparse import index_node, sum_sparse_column
 from gpuforest.kernels.cpu.stored import has_histogram, store_histograms
+from gpuforest.kernels.cpu.stored_entries import (
+    best_of_tile,
+    is_screened,
+    read_stored_column,
+    store_entries,
+)
 from gpuforest.kernels.cpu.views import tail
 
 _CACHE_LINE = 64
@@ -130,7 +139,7 @@ def _add_batch(
             gather(job, worker, tree, block, size, used)
         for draw in range(first, stop):
             column = drawn_column(node, draw, job.nodes, job.orders, job.columns)
-            if column >= 0:
+            if 0 <= column < job.by_column.shape[0]:
                 codes, stride = _bins_of(job, column, count)
                 cells = tail(
                     job.cells, (worker, (draw - first) * PLANE * max(used, QUAD))
@@ -141,16 +150,37 @@ def _add_batch(
                 )
 
 
+def _sparse_draws(
+    job: Job, sparse: Any, target: Target, draws: tuple[int, int], tile: int
+) -> tuple[int, int]:
+    """Narrow a stored tile's draws to its best column, where they are in order."""
+    has_groups = job.columns.shape[1] > COLUMN_GROUPS
+    if (
+        job.search.is_shuffled
+        or has_groups
+        or sparse.stored.has_missing
+        or not is_screened(job)
+    ):
+        return draws
+    column = best_of_tile(job, sparse, target, tile)
+    return column, column + (column >= 0)
+
+
 def _search_node(
     job: Job,
+    sparse: Any,
     worker: int,
     node: int,
     index: int,
     draws: tuple[int, int],
     columns: tuple[int, int],
     is_stored: bool,
+    sparse_tile: int,
 ) -> None:
-    """Try those of a range of draws that fall in a range of columns."""
+    """Try those of a range of draws that fall in a range of columns.
+
+    Where `sparse` is None, Numba leaves out the code for it.
+    """
     search, tree = job.search, job.nodes[node, TREE]
     rows, count = rows_of(job, node)
     if search.stop_at_constant and _is_constant(job, node, rows, count):
@@ -168,6 +198,11 @@ def _search_node(
     is_whole = columns[1] - columns[0] == job.columns.shape[0]
     if can_screen(job, count) and (is_whole or not search.is_shuffled):
         screened = min(draws[1], search.draws)
+
+    is_indexed = is_linked = False
+    if sparse is not None:  # noqa: SIM102 (Numba needs this test alone)
+        if is_stored and sparse_tile >= 0:
+            draws = _sparse_draws(job, sparse, target, draws, sparse_tile)
 
     best, best_draw, best_split, best_next = NO_GAIN, 0, 0, 0
     for draw in range(draws[0], draws[1]):
@@ -187,7 +222,26 @@ def _search_node(
             job.columns[column, COLUMN_BINS],
             tail(job.integers, (worker, OWN_BINS)),
         )
-        if is_stored:
+        if column >= job.by_column.shape[0]:
+            lefts, is_varied = tail(job.lefts, (worker, 0, 0, 0)), False
+            if sparse is not None:
+                if not (is_stored or is_indexed):
+                    is_linked = index_node(
+                        sparse, worker, rows, count, min(draws[1] - draw, search.draws)
+                    )
+                    is_indexed = True
+                if is_stored:
+                    is_varied = read_stored_column(
+                        job, sparse, target, column, size, best, lefts
+                    )
+                else:
+                    is_varied = sum_sparse_column(
+                        job, sparse, target, column, size, is_linked, lefts
+                    )
+            if not is_varied:
+                continue
+            planes = Planes(lefts, PLANE, size, 0.0)
+        elif is_stored:
             lefts = tail(job.histograms, (job.nodes[node, SLOT], column, 0, 0))
             planes = Planes(lefts, job.histograms.shape[3], size, 0.0)
         else:
@@ -218,21 +272,31 @@ def _search_node(
         _record(job, target, index, best, best_draw, best_split, best_next)
 
 
-def search_item(item: int, worker: int, arguments: Any) -> None:
-    job, division = arguments
+def _do_item(item: int, worker: int, job: Job, division: Division, sparse: Any) -> None:
     search, n_columns = job.search, job.columns.shape[0]
     part, rest = item % division.parts, item // division.parts
     tile, first = rest % division.tiles, rest // division.tiles * division.run
-    is_stored = division.first_slot >= 0
+    is_stored, tiles = division.first_slot >= 0, division.tiles - division.sparse_tiles
     columns, draws = (0, n_columns), (division.first_draw, division.stop_draw)
-    if is_stored:
-        tiles, layout, n_packs = division.tiles, job.packing.layout, job.packing.packs
+    sparse_tile = tile - tiles
+    if sparse is not None:  # noqa: SIM102
+        if sparse_tile >= 0:
+            if part > 0:
+                return
+            store_entries(job, sparse, worker, division, first, sparse_tile)
+            bounds, dense = sparse.stored.tiles, sparse.entries.first
+            columns = (
+                dense + bounds[sparse_tile, 0],
+                dense + bounds[sparse_tile + 1, 0],
+            )
+    if is_stored and sparse_tile < 0:
+        layout, n_packs = job.packing.layout, job.packing.packs
         packs = (n_packs * tile // tiles, n_packs * (tile + 1) // tiles)
         columns = (layout[packs[0], FIRST_COLUMN], layout[packs[1], FIRST_COLUMN])
-        if not search.is_shuffled:
-            draws = columns
         if not store_histograms(job, worker, division, first, tile, part, packs):
             return
+    if is_stored and not search.is_shuffled:
+        draws = columns
     for index in range(first, min(first + division.run, division.size)):
         node = division.first + index
         if not job.nodes[node, OPEN] or (
@@ -245,4 +309,10 @@ def search_item(item: int, worker: int, arguments: Any) -> None:
                 continue
             draws = (search.draws * tile // tiles, search.draws * (tile + 1) // tiles)
         is_ready = is_stored and has_histogram(job, node)
-        _search_node(job, worker, node, index, draws, columns, is_ready)
+        _search_node(
+            job, sparse, worker, node, index, draws, columns, is_ready, sparse_tile
+        )
+
+
+def search_item(item: int, worker: int, arguments: Any) -> None:
+    _do_item(item, worker, *arguments)

@@ -120,6 +120,19 @@ def has_histogram(job: Job, node: int) -> bool:
     return bool(job.nodes[node, OPEN] and job.sums[node, COUNT] > job.packing.few_rows)
 
 
+def family_slots(job: Job, division: Division, index: int) -> tuple[int, int, int]:
+    """Give the node that is summed, its slot, and its sibling's; -1 if not needed."""
+    built = other = division.first + index
+    if division.run == 2:
+        is_left = job.nodes[built, SLOT] >= division.first_slot
+        built, other = (built, built + 1) if is_left else (built + 1, built)
+    own = job.nodes[built, SLOT] if has_histogram(job, built) else -1
+    inherited = -1
+    if other != built and has_histogram(job, other):
+        inherited = job.nodes[other, SLOT]
+    return built, own, inherited
+
+
 def store_histograms(
     job: Job,
     worker: int,
@@ -130,14 +143,7 @@ def store_histograms(
     packs: tuple[int, int],
 ) -> bool:
     """Do a part of a root's or two siblings' histograms. Tell if it was the last."""
-    built = other = division.first + index
-    if division.run == 2:
-        is_left = job.nodes[built, SLOT] >= division.first_slot
-        built, other = (built, built + 1) if is_left else (built + 1, built)
-    own = job.nodes[built, SLOT] if has_histogram(job, built) else -1
-    inherited = -1
-    if other != built and has_histogram(job, other):
-        inherited = job.nodes[other, SLOT]
+    built, own, inherited = family_slots(job, division, index)
     if own < 0 and inherited < 0:
         return part == 0
     rows, count = rows_of(job, built)

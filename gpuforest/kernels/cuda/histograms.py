@@ -31,7 +31,7 @@ from gpuforest.kernels.cuda.collectives import (
     warp_in_grid,
 )
 from gpuforest.kernels.cuda.intrinsics import atomic_add, short_range
-from gpuforest.kernels.cuda.job import Job, Notes, variant
+from gpuforest.kernels.cuda.job import Job, Notes, bin_of, variant
 from gpuforest.kernels.cuda.queues import Queue, enqueue, length_of, locate
 from gpuforest.kernels.cuda.scan import (
     Column,
@@ -124,7 +124,7 @@ def _add_rows(job: Job, group: Group, start: Value, stop: Value, words: Value) -
             member = member + np.int32(1) if member + 1 < group.size else np.int32(0)
             if drawn[member] >= 0:
                 plane = group.plane + member * job.sums.shape[1]
-                cell = plane * BINS + job.bins[row, drawn[member]]
+                cell = plane * BINS + bin_of(job, row, drawn[member])
                 jit.atomic_add(words, 2 * cell, np.uint32(1))
                 add_wide(words, cell + WEIGHT * BINS, weight)
                 add_wide(words, cell + channel * BINS, value)

@@ -2,6 +2,9 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from gpuforest.formulas.entries import Entries, bin_at
 from gpuforest.formulas.layout import SQUARED
 from gpuforest.formulas.primitives import Value
 
@@ -13,6 +16,7 @@ class Variant(NamedTuple):
     random_cuts: bool = False
     constrained: bool = False
     has_categories: bool = False
+    has_sparse: bool = False
     fits_shared: bool = False  # Whether a column's cells do.
 
     @property
@@ -47,6 +51,20 @@ class Job(NamedTuple):
     sums: Value
     left_sums: Value
     sets: Value
+    # Those of `Entries`, since a record cannot hold another.
+    first: Value
+    starts: Value
+    codes: Value
+    defaults: Value
+    cells: Value
+
+
+def bin_of(job: Job, row: Value, column: Value) -> Value:
+    if variant.has_sparse:
+        entries = Entries(job.first, job.starts, job.codes, job.defaults, job.cells)
+        return np.int32(bin_at(job.bins, entries, row, column))
+    else:
+        return np.int32(job.bins[row, column])
 
 
 class Notes(NamedTuple):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuforest.arrays import Array
+from gpuforest.formulas.layout import VALUES
 from gpuforest.formulas.primitives import Value
 from gpuforest.kernels.base import Kernels, Routine, Work
 from gpuforest.kernels.cuda import prediction, rows, stored, summing
@@ -147,8 +148,10 @@ class CudaKernels(Kernels):
             self._scratch, self.runtime.reinterpret(self._scratch, self.xp.uint32)
         )
 
-    def histogram_slots(self, wanted: int, rows: int, columns: int, bins: int) -> Array:
-        cells = columns * stored.COLUMN_CELLS
+    def histogram_slots(
+        self, wanted: int, rows: int, columns: int, bins: int, sparse_cells: int
+    ) -> Array:
+        cells = columns * stored.COLUMN_CELLS + (VALUES + 1) * sparse_cells
         if wanted:
             wanted = min(wanted, self.spare_bytes() // 4 // (8 * cells))
         return self.empty((wanted, cells), self.xp.int64)
@@ -231,10 +234,11 @@ class CudaKernels(Kernels):
             queue,
             cursors,
             space.by_column,
+            space.entries,
             *tables,
             *lists,
         )
-        self.by_warps(rows.partition, warps, arguments)
+        self.by_warps(rows.partition, warps, arguments, space.has_sparse)
 
     def rank_splits(self, space: Workspace, ranking: Array) -> None:
         trees, splits = ranking.shape

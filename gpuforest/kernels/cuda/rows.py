@@ -4,9 +4,12 @@ No sum depends on the order of a node's rows, so each warp claims room with an a
 add, and one pass is enough.
 """
 
+from typing import Any
+
 import numpy as np
 from cupyx import jit
 
+from gpuforest.formulas.entries import Entries, sparse_bin
 from gpuforest.formulas.fixed_point import row_amount, whole_value, whole_weight
 from gpuforest.formulas.layout import (
     CHILD,
@@ -42,6 +45,8 @@ from gpuforest.kernels.cuda.tags import make_tag
 STRIPES = 8  # A warp loads this many runs of 32 rows before it uses any.
 CHUNK_ROWS = BLOCK * STRIPES
 CONSTANT_TILE_ROWS = 2048
+
+variant: Any = None  # Here, whether there are sparse columns.
 
 
 def _clear(stale: Value) -> None:
@@ -183,12 +188,22 @@ def queue_parent(
     enqueue_tiles(queue, index, _rows_to_move(parents[index], nodes, sums), tile_rows)
 
 
+def _bin_by_column(
+    by_column: Value, entries: Entries, row: Value, column: Value
+) -> Value:
+    if variant:
+        if column >= entries.first:
+            return sparse_bin(entries, row, column)
+    return integer(by_column[column, row])
+
+
 def partition(
     parents: Value,
     tile_rows: Value,
     queue: Queue,
     cursors: Value,
     by_column: Value,
+    entries: Entries,
     nodes: Value,
     sums: Value,
     sets: Value,
@@ -219,7 +234,7 @@ def partition(
             # Repeating the last row avoids a branch, so that the loads can overlap.
             offset = start + stripe * WARP + lane_index()
             row = rows[side, tree, first + min(offset, size - 1)]
-            code = integer(by_column[split >> COLUMN_SHIFT, row])
+            code = _bin_by_column(by_column, entries, row, split >> COLUMN_SHIFT)
             is_left = (offset < size) & (not goes_right(split, code, sets, parent))
             marks |= np.uint32(integer(is_left) << (offset >> 5))
 

@@ -4,7 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 from gpuforest.arrays import to_host
 from gpuforest.formulas.layout import BINS, SET_BYTES
-from gpuforest.kernels.cuda import histograms, rows, scan, small_nodes, stored
+from gpuforest.kernels.cuda import (
+    histograms,
+    rows,
+    scan,
+    small_nodes,
+    stored,
+    stored_entries,
+)
 from gpuforest.kernels.cuda.collectives import BLOCK, BLOCK_WARPS
 from gpuforest.kernels.cuda.histograms import Scratch
 from gpuforest.kernels.cuda.job import Job, Notes, Variant
@@ -37,13 +44,14 @@ class Searcher:
     def __init__(self, kernels: "CudaKernels", space: Workspace, step: Step) -> None:
         self._kernels, self._space, self._step = kernels, space, step
         self._runtime, search = kernels.runtime, space.search
-        fields = search._asdict() | vars(space)
+        fields = search._asdict() | vars(space) | space.entries._asdict()
         self._job = Job(*map(fields.__getitem__, Job._fields))
         self._variant = Variant(
             search.criterion,
             search.random_cuts,
             search.constrained,
             search.has_categories,
+            space.has_sparse,
         )
         self._rows = space.rows.shape[1] * space.rows.shape[2]
         self._column_bytes = 8 * BINS * space.sums.shape[1]
@@ -89,7 +97,7 @@ class Searcher:
         first, count, first_slot, _ = self._step
         column_bytes, columns, width = (
             4 * stored.WORDS * BINS,
-            space.columns.shape[0],
+            space.by_column.shape[0],
             32,
         )
         while (
@@ -106,6 +114,7 @@ class Searcher:
         arguments: tuple[Any, ...] = (
             queue,
             columns,
+            space.histograms.shape[1],
             words,
             space.statistics,
             space.rows,
@@ -117,10 +126,22 @@ class Searcher:
             stored.store_histograms, *size, arguments, width * column_bytes, width
         )
 
-        runs = self._runs(count, columns)
+        runs = self._runs(count, self._job.order_length)
         notes = self._notes(count * runs)
-        arguments = (self._job, notes, first, first_slot, runs, cells)
-        kernels.by_warps(stored.scan_stored, count * runs, arguments, self._variant)
+        arguments = (self._job, notes, first, first_slot, runs)
+        if space.has_sparse:
+            warps = min(count * runs, 24 * processors)
+            adding = (self._job, queue, space.histograms)
+            kernels.by_warps(stored_entries.store_entries, 64 * processors, adding)
+            scratch = kernels.scratch((warps + BLOCK_WARPS) * self._column_bytes)
+            arguments += (space.histograms, scratch.cells)
+            kernels.by_warps(
+                stored_entries.scan_entries, warps, arguments, self._variant
+            )
+        else:
+            kernels.by_warps(
+                stored.scan_stored, count * runs, (*arguments, cells), self._variant
+            )
         kernels.each(stored.choose_stored, count, self._job, notes, first, runs)
 
     def _queue_unsplit(self, least: int, most: int) -> Queue:
@@ -188,7 +209,9 @@ class Searcher:
         groups = _ceiling(draws, width)
         blocks = _ceiling(2 * blocks, groups) * groups
         arguments: tuple[Any, ...] = (job, queue, first, draws, width, scratch)
-        variant = Variant(fits_shared=self._fits_shared)
+        variant = Variant(
+            has_sparse=self._space.has_sparse, fits_shared=self._fits_shared
+        )
         kernels.launch(histograms.add_large, blocks, BLOCK, arguments, shared, variant)
         runs = self._runs(nodes, draws)
         notes = self._notes(nodes * runs)

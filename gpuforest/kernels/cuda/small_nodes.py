@@ -71,7 +71,7 @@ from gpuforest.kernels.cuda.collectives import (
     warp_in_grid,
 )
 from gpuforest.kernels.cuda.intrinsics import count_bits, short_range
-from gpuforest.kernels.cuda.job import Job, variant
+from gpuforest.kernels.cuda.job import Job, bin_of, variant
 from gpuforest.kernels.cuda.tags import tagged_label, tagged_weight
 
 SMALL_ROWS = WARP
@@ -194,7 +194,7 @@ def _try_draw(job: Job, lane: Lane, draw: Value, best: Best) -> None:
     node = afresh(lane.node)
     drawn = drawn_column(node, draw, job.nodes, job.orders, job.columns)
     column = np.int32(max(drawn, 0))
-    code = np.int32(job.bins[lane.row, column])
+    code = bin_of(job, lane.row, column)
     is_category = False
     if variant.has_categories:
         is_category = job.columns[column, SUPPORT] > 0
@@ -254,7 +254,7 @@ def _try_draw(job: Job, lane: Lane, draw: Value, best: Best) -> None:
 
 def _record(job: Job, lane: Lane, gain: Value, mask: Value, split: Value) -> None:
     node = afresh(lane.node)
-    code = np.int32(job.bins[lane.row, split >> COLUMN_SHIFT])
+    code = bin_of(job, lane.row, split >> COLUMN_SHIFT)
     left_count = real(count_bits(mask))
     next_bin = (split & BIN_MASK) + 1
     if not variant.random_cuts:

@@ -48,7 +48,7 @@ LEAST_SHARE = 1024  # Rows, below which a block's sums cost more to write than t
 variant: Any = None  # Here, the columns that a block sums: 8, 16 or 32.
 
 
-def _sibling(node: Value, first: Value) -> Value:
+def sibling(node: Value, first: Value) -> Value:
     return integer(node) if first == 0 else first + ((node - first) ^ 1)
 
 
@@ -63,7 +63,7 @@ def queue_built(
     """Queue a node whose histogram is built, if it or its sibling is open."""
     node = first + index
     if nodes[node, SLOT] >= first_slot:
-        if nodes[node, OPEN] + nodes[_sibling(node, first), OPEN] > 0:
+        if nodes[node, OPEN] + nodes[sibling(node, first), OPEN] > 0:
             enqueue(queue, node, integer(sums[node, COUNT]))
 
 
@@ -107,7 +107,11 @@ def _add_row(
 
 
 def _hand_over(
-    words: Value, histograms: Value, slot: Value, first_column: Value, columns: Value
+    words: Value,
+    histograms: Value,
+    first_cell: Value,
+    first_column: Value,
+    columns: Value,
 ) -> None:
     """Four lanes take neighbouring bins, which fill a sector of global memory."""
     plane = BINS * variant
@@ -116,7 +120,7 @@ def _hand_over(
         code = (entry // (4 * variant)) * 4 + (entry & 3)
         cell = code * variant + local
         if first_column + local < columns and words[cell] != 0:
-            target = (slot * columns + first_column + local) * COLUMN_CELLS + code
+            target = first_cell + (first_column + local) * COLUMN_CELLS + code
             atomic_add(histograms, target, integer(words[cell]))
             for channel in jit.range(WEIGHT, VALUES + 1, unroll=True):
                 low = cell + (2 * channel - 1) * plane
@@ -127,6 +131,7 @@ def _hand_over(
 def store_histograms(
     queue: Queue,
     columns: Value,
+    slot_cells: Value,
     bin_words: Value,
     statistics: Value,
     rows: Value,
@@ -157,7 +162,9 @@ def store_histograms(
             value = integer(statistics[tree, row, 1])
             _add_row(words, bin_words, first_column >> 3, row, weight, value)
         jit.syncthreads()
-        _hand_over(words, histograms, integer(nodes[node, SLOT]), first_column, columns)
+        _hand_over(
+            words, histograms, nodes[node, SLOT] * slot_cells, first_column, columns
+        )
         jit.syncthreads()
         start = end
 
@@ -195,7 +202,7 @@ def scan_stored(
             continue
         plane = _first_plane(job, node, number)
         if job.nodes[node, SLOT] < first_slot:
-            other = _first_plane(job, _sibling(node, first), number)
+            other = _first_plane(job, sibling(node, first), number)
             for code in short_range(
                 lane_index(), job.columns[number, COLUMN_BINS], WARP
             ):

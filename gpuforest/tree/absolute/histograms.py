@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from gpuforest.arrays import Array
 from gpuforest.formulas.elementary import maximum, minimum
+from gpuforest.formulas.entries import Entries, bin_at
 from gpuforest.formulas.primitives import Value, anywhere, integer, real, where
 from gpuforest.formulas.splitting import drawn_column
 from gpuforest.kernels.base import Kernels
@@ -67,6 +68,7 @@ def _read_bins(
     orders: Value,
     columns: Value,
     bins: Value,
+    entries: Entries,
     rows: Value,
     found: Value,
     slots: Value,
@@ -79,7 +81,7 @@ def _read_bins(
         step = 0
         while anywhere(step < length):
             position = first + minimum(step, length - 1)
-            code = bins[rows[output, position], column]
+            code = bin_at(bins, entries, rows[output, position], column)
             found[output, draw, position] = code
             slots[output, draw, position] = code
             step += 1
@@ -131,6 +133,7 @@ def find_slots(
         space.orders,
         space.columns,
         space.bins,
+        space.entries,
         rows.rows,
         found,
         of_rows,
