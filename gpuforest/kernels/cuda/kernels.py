@@ -171,7 +171,8 @@ class CudaKernels(Kernels):
     def _measure_chunks(
         self, values: Array, is_signed: bool, maxima: Array, digits: Array
     ) -> None:
-        size = (maxima.shape[0] * maxima.shape[1], summing.THREADS)
+        threads = WARP * WARP if values.shape[1] > 4 * BLOCK else 2 * WARP
+        size = (maxima.shape[0] * maxima.shape[1], threads)
         self.launch(summing.find_maxima, *size, (values, maxima))
         self.launch(summing.add_digits, *size, (values, is_signed, maxima, digits))
 

@@ -28,7 +28,6 @@ from gpuforest.kernels.measuring import (
     digits_of,
 )
 
-THREADS = 1024
 SHARED_LEAVES = 4096
 LEAF_CHUNK_ROWS = 1 << 14
 
@@ -42,12 +41,12 @@ def _chunk(values: Value, chunks: Value) -> tuple[Value, Value, Value, Value]:
 
 
 def _over_warps(value: Value, room: Value) -> Value:
-    """Give each lane one warp's value."""
+    """Give each lane one warp's value, or zero."""
     jit.syncthreads()
     if lane_index() == 0:
         room[thread_index() >> 5] = value
     jit.syncthreads()
-    return room[lane_index()]
+    return room[lane_index()] if lane_index() * WARP < jit.blockDim.x else 0 * value
 
 
 def find_maxima(values: Value, maxima: Value) -> None:
@@ -55,7 +54,7 @@ def find_maxima(values: Value, maxima: Value) -> None:
     line, chunk, start, stop = _chunk(values, maxima.shape[1] + 0)
     first = 0.0
     others = 0.0
-    for row in range(start, stop, THREADS):
+    for row in range(start, stop, integer(jit.blockDim.x)):
         first = maximum(first, bounded_size(values[line, row, 0]))
         for field in range(1, values.shape[2]):
             others = maximum(others, bounded_size(values[line, row, field]))
@@ -82,7 +81,7 @@ def add_digits(values: Value, is_signed: Value, maxima: Value, digits: Value) ->
         highs = 0.0
         lows = 0.0
         squares = 0.0
-        for row in range(start, stop, THREADS):
+        for row in range(start, stop, integer(jit.blockDim.x)):
             for field in range(part, 1 if part == 0 else values.shape[2] + 0):
                 high, low, square = digits_of(
                     values[line, row, field], scale, is_signed
