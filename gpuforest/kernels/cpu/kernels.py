@@ -382,7 +382,9 @@ class CpuKernels(Kernels):
         strides = (n_features, 1)
         if not block.flags.c_contiguous and block.flags.f_contiguous:
             block, strides = block.T, (1, n_rows)
-        arguments = (block.ravel(), *strides, sources, starts, edges, bins)
+        floats = np.empty((self.threads, binning.SCRATCH_FLOATS), np.float32)
+        scratch = (floats, np.empty((self.threads, binning.CHUNK_ROWS), np.int32))
+        arguments = (block.ravel(), *strides, sources, starts, edges, bins, *scratch)
         self._run(binning.assign_bins, -(-n_rows // binning.CHUNK_ROWS), *arguments)
 
     def _traverse(

@@ -57,6 +57,8 @@ def _write_move(move: Any, paths: Any, node: int, old: int, new: int) -> bool:
     move[_SET_ROW] = _set_row(paths, node) if split & CATEGORY_SPLIT else -1
     move[_FIRST_BIN] = ((first + length) & BIN_MASK) * _FOUR_TIMES
     move[_MORE_BINS] = (BINS - 1 - length) * _FOUR_TIMES
+    if split & CATEGORY_SPLIT:  # Rows go right if their bit of the set is zero.
+        move[_FIRST_BIN] = move[_MORE_BINS] = 0
     move[_FROM], move[_TO] = old * _FOUR_TIMES, new * _FOUR_TIMES
     return bool(length < BINS)
 
@@ -97,18 +99,18 @@ def _sweep(top: _Top, sets: Any, codes: Any, stride: int, states: Any) -> None:
         for word in range(first_word, top.level_ends[level], _MOVE_FIELDS):
             move = tail(top.moves, word)
             column = tail(codes, move[_COLUMN] * stride)
+            if move[_SET_ROW] >= 0:
+                bitmap = load(tail(sets, (move[_SET_ROW], 0)), 0, _SET_LANES)
+                for start in range(0, BLOCK_ROWS, _SET_LANES):
+                    some = load(column, start, _SET_LANES)
+                    store(members, start, bits_at(bitmap, some))
+                column = members
+            # One test for both kinds: LLVM takes apart flags that cross a branch.
+            first = repeated_bytes(move[_FIRST_BIN], BLOCK_ROWS)
+            more = repeated_bytes(move[_MORE_BINS], BLOCK_ROWS)
+            is_right = load(column, 0, BLOCK_ROWS) - first <= more
             is_here = before == repeated_bytes(move[_FROM], BLOCK_ROWS)
             target = repeated_bytes(move[_TO], BLOCK_ROWS)
-            if move[_SET_ROW] < 0:
-                first = repeated_bytes(move[_FIRST_BIN], BLOCK_ROWS)
-                more = repeated_bytes(move[_MORE_BINS], BLOCK_ROWS)
-                is_right = load(column, 0, BLOCK_ROWS) - first <= more
-                state = where(is_here & is_right, target, state)
-                continue
-            bitmap = load(tail(sets, (move[_SET_ROW], 0)), 0, _SET_LANES)
-            for start in range(0, BLOCK_ROWS, _SET_LANES):
-                store(members, start, bits_at(bitmap, load(column, start, _SET_LANES)))
-            is_right = load(members, 0, BLOCK_ROWS) == 0
             state = where(is_here & is_right, target, state)
         first_word = top.level_ends[level]
     store(states, 0, state)
