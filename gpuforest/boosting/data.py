@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from gpuforest.arrays import Array
 from gpuforest.data import Table
-from gpuforest.data.binning import Binned, bin_table
+from gpuforest.data.binning import Binned
+from gpuforest.data.fine import Resolution, bin_finely
 from gpuforest.ensembles.sampling import group_means, hold_out
 from gpuforest.formulas.primitives import Value
 from gpuforest.kernels.base import Kernels
@@ -112,13 +113,12 @@ def bin_samples(
     kernels: Kernels,
     samples: Sequence[Sample],
     level_counts: Array,
-    max_bins: int,
-    least_rows: int,
+    wanted: Resolution,
 ) -> list[Binned]:
     """Learn bins from the first sample, and bin all. Those with masks share a table."""
     table, weights = samples[0].table, samples[0].masked_weights(kernels)
     extra = [sample.table for sample in samples[1:] if sample.mask is None]
-    data = bin_table(kernels, table, level_counts, weights, max_bins, extra, least_rows)
+    data = bin_finely(kernels, table, level_counts, weights, wanted, extra)
     if len(samples) == 1:
         return [data]
     parts, end = [], 0 if samples[0].mask is None else table.n_rows

@@ -15,6 +15,7 @@ from gpuforest.data.libraries import is_host
 from gpuforest.data.sparse import SparseBins, SparseCuts, Usual
 from gpuforest.data.survey import sample_rows, survey
 from gpuforest.data.table import FloatTable, Table
+from gpuforest.data.zoom import Zoom
 from gpuforest.formulas.entries import Entries
 from gpuforest.formulas.layout import BINS, MISSING_BIN
 from gpuforest.formulas.primitives import Value
@@ -40,10 +41,22 @@ class Binned(NamedTuple):
     by_column: Array  # (columns, rows) uint8
     centres: Array  # (columns, 256) float64: a typical value of each bin
     sparse: SparseBins | None = None
+    nearly_constant: int = 0  # The last columns, whether or not they are sparse here.
+    zoom: Zoom | None = None
+
+    @property
+    def model_binning(self) -> Binning:
+        """The columns that the splits of finished trees refer to."""
+        return self.binning if self.zoom is None else self.zoom.binning
 
     @property
     def n_rows(self) -> int:
         return int(self.bins.shape[0])
+
+    @property
+    def n_varied(self) -> int:
+        """The first columns, which have a byte for each row on every device."""
+        return self.binning.n_columns - self.nearly_constant
 
     def take(self, kernels: Kernels, rows: Array) -> "Binned":
         """Give some of the rows, named by int64 indices on the device."""
@@ -169,6 +182,7 @@ def bin_table(
         )
     order = np.concatenate([dense, usual.features])
     data = _bin_dense(kernels, [table, *extra], level_counts, order, weights, max_bins)
+    data = data._replace(nearly_constant=len(usual.features))
     return (
         _last_as_sparse(kernels, data, len(usual.features))
         if kernels.reads_column_entries
@@ -190,7 +204,7 @@ def _with_sparse(kernels: Kernels, data: Binned, cuts: SparseCuts | None) -> Bin
     _check_columns(binning.n_columns)
     sizes = binning.bin_counts[-count:]
     stored = sparse.store(kernels, cuts.codes, cuts.defaults, sizes, cuts.centres)
-    return data._replace(binning=binning, sparse=stored)
+    return data._replace(binning=binning, sparse=stored, nearly_constant=count)
 
 
 def _last_as_sparse(kernels: Kernels, data: Binned, count: int) -> Binned:
@@ -203,9 +217,8 @@ def _last_as_sparse(kernels: Kernels, data: Binned, count: int) -> Binned:
     stored = sparse.store(kernels, codes, defaults, sizes, centres)
     bins = kernels.zeros((data.n_rows, -(-first // 8) * 8), np.uint8)
     bins[:, :first] = data.bins[:, :first]
-    return Binned(
-        data.binning, bins, data.by_column[:first].copy(), data.centres[:first], stored
-    )
+    by_column, centres = data.by_column[:first].copy(), data.centres[:first]
+    return Binned(data.binning, bins, by_column, centres, stored, count)
 
 
 def _bin_dense(

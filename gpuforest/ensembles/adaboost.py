@@ -146,7 +146,7 @@ def adaboost(
         if is_perfect or is_chance:
             break
         logs = logs + strength * losses
-    model = Model(cart.data.binning, archive.trees(), np.zeros(plan.channels))
+    model = Model(cart.data.model_binning, archive.trees(), np.zeros(plan.channels))
     return AdaBoosted(model.compacted(), np.array(strengths), np.array(errors))
 
 

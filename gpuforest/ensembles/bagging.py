@@ -88,7 +88,8 @@ def grow_forest(
             del part  # The next batch needs its room.
 
     kernels.retrying(grow_the_rest)
-    model = Model(cart.data.binning, collector.trees(), np.zeros(cart.plan.channels))
+    baseline = np.zeros(cart.plan.channels)
+    model = Model(cart.data.model_binning, collector.trees(), baseline)
     return model.compacted(in_place=True)
 
 

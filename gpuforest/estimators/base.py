@@ -17,13 +17,13 @@ from gpuforest.arrays import Array, namespace_of
 from gpuforest.boosting.links import inverse_link
 from gpuforest.data import Table, like_input
 from gpuforest.data.libraries import device_of
+from gpuforest.data.zoom import MAX_FINE_BINS
 from gpuforest.estimators import sklearn_private
 from gpuforest.estimators.parameters import one_of, parameter, with_parameters
 from gpuforest.estimators.sklearn_private import Interval, InvalidParameterError
 from gpuforest.estimators.training import Training, read_y
 from gpuforest.explain.shap import Cover, expected_totals, shap_totals
 from gpuforest.fitted import Additive, Fitted
-from gpuforest.formulas.layout import BINS
 from gpuforest.formulas.random import KEY_MASK
 from gpuforest.io.state import pickled, unpickle
 from gpuforest.kernels.base import Kernels
@@ -56,7 +56,8 @@ class Estimator(BaseEstimator):
         device.
     categorical_features: Features that are split by sets of levels: "from_dtype" for
         category and text columns; a list of names or indices, or a mask; or None.
-    max_bins: The most bins for a numeric feature, beside one for missing values.
+    max_bins: The most bins for a numeric feature, beside one for missing values: up to
+        65,535. "auto" is that where 255 would hide a pattern in the target, else 255.
     device: Where to fit: "cpu", "cuda", "cuda:N", or "auto", which follows data on a
         GPU and takes other data to a GPU if one is usable. A prediction runs where its
         input is, except that "cpu" copies GPU input to the host.
@@ -70,7 +71,9 @@ class Estimator(BaseEstimator):
     categorical_features: Any = parameter(
         "from_dtype", "array-like", one_of("from_dtype"), None
     )
-    max_bins: int = parameter(BINS - 1, Interval(Integral, 2, BINS - 1, closed="both"))
+    max_bins: int | str = parameter(
+        "auto", Interval(Integral, 2, MAX_FINE_BINS, closed="both"), one_of("auto")
+    )
     device: str = parameter("auto", str)
     kernels: str = parameter("native", one_of(*KERNEL_SETS))
     n_jobs: int | None = parameter(None, Integral, None)

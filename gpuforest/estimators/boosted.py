@@ -35,7 +35,7 @@ class Run:
 
     def fitted(self, rounds: int, **others: Any) -> Fitted:
         """Give the state after this many of the run's own rounds."""
-        binning = self.booster.parts[0].data.binning
+        binning = self.booster.parts[0].data.model_binning
         model = Model(binning, self.booster.trees(rounds), self.baseline).compacted()
         return self.training.fitted(model, link=self.booster.objective.link, **others)
 
@@ -130,9 +130,8 @@ class Boosted(Ensemble):
         """Bin the samples, and get ready to train on the first."""
         kernels, previous, parts = training.kernels, training.previous, []
         levels, outputs = training.schema.level_counts, objective.outputs
-        binned = bin_samples(
-            kernels, samples, levels, int(self.max_bins), rules.min_samples_leaf
-        )
+        wanted = training.resolution(self.max_bins, rules)
+        binned = bin_samples(kernels, samples, levels, wanted)
         n_rows = sum(data.n_rows for data in binned)
         kernels.require(
             n_rows * (32 * outputs + 16),
@@ -152,7 +151,8 @@ class Boosted(Ensemble):
             if rows.offsets is not None:
                 raw += rows.offsets
             parts.append(Part(data, rows, raw))
-        plan = Plan(rules, binned[0].binning, training.seed, objective.channels)
+        binning, zoom = binned[0].binning, binned[0].zoom
+        plan = Plan(rules, binning, training.seed, objective.channels, zoom=zoom)
         done = 0 if previous is None else previous.model.n_rounds
         settings = (float(self.learning_rate), float(self.subsample), done)
         booster = Booster(kernels, plan, objective, parts, *settings)

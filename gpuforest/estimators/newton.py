@@ -88,6 +88,7 @@ class HistGradientBoosting(Boosted):
     max_iter: int = parameter(100, at_least(1))
     max_leaf_nodes: int | None = 31
     max_depth: int | None = None
+    max_bins: int | str = 255
     min_samples_leaf: int = parameter(20, at_least(1))
     min_child_weight: float | None = parameter(None, valid.NOT_NEGATIVE, None)
     l2_regularization: float = parameter(0.0, valid.NOT_NEGATIVE)

@@ -9,12 +9,14 @@ import numpy as np
 from gpuforest import data
 from gpuforest.arrays import Array, namespace_of
 from gpuforest.data.counting import count_codes
+from gpuforest.data.fine import Resolution
 from gpuforest.data.levels import as_level
 from gpuforest.data.limits import MAX_TARGET, check_scale
 from gpuforest.data.source import describe
 from gpuforest.fitted import Fitted
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.model import Model
+from gpuforest.tree.rules import Rules
 
 
 class Given(NamedTuple):
@@ -91,6 +93,11 @@ class Training:
                 f"{describe(schema.names, index)} has one."
             )
         return tuple(map(int, directions))
+
+    def resolution(self, max_bins: Any, rules: Rules) -> Resolution:
+        most = None if max_bins == "auto" else int(max_bins)
+        trees = (rules.min_samples_leaf, rules.tries_every_cut)
+        return Resolution(most, self.targets, self.class_counts, *trees)
 
     def fitted(self, model: Model, **others: Any) -> Fitted:
         """Give the state for newly grown trees, after those of a warm start."""

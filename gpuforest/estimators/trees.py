@@ -13,7 +13,7 @@ from sklearn.utils import Bunch
 
 from gpuforest.arrays import Array, to_host
 from gpuforest.data import like_input
-from gpuforest.data.binning import bin_table
+from gpuforest.data.fine import bin_finely
 from gpuforest.data.limits import check_counts
 from gpuforest.ensembles.bagging import grow_forest
 from gpuforest.ensembles.sampling import FeatureBags
@@ -117,16 +117,10 @@ class DecisionTree(Estimator):
             monotonic=training.directions(self.monotonic_cst),
             prices_levels=prices_levels,
         )
-        data = bin_table(
-            kernels,
-            training.table,
-            schema.level_counts,
-            weights,
-            int(self.max_bins),
-            least_rows=rules.min_samples_leaf,
-        )
+        wanted = training.resolution(self.max_bins, rules)
+        data = bin_finely(kernels, training.table, schema.level_counts, weights, wanted)
         shape = (targets.shape[1], training.class_counts)
-        plan = Plan(rules, data.binning, training.seed, *shape, feature_bags)
+        plan = Plan(rules, data.binning, training.seed, *shape, feature_bags, data.zoom)
         return Cart(kernels, data, plan, targets, weights)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -17,7 +17,9 @@ SLOT = 8  # The stored histogram, if the step has any.
 OPEN = 9  # 1 if a split is to be searched for.
 NEXT_BIN = 10  # Lowest occupied bin on the split's right.
 UNIT = 11  # The row of `units`: its tree's, unless nodes have scales of their own.
-GROUPS = 12  # From here on, a bit for each interaction group that the path allows.
+# From here on, a bit for each interaction group that the path allows; and after those
+# words, any that `tree.zooming` keeps for fine features.
+GROUPS = 12
 GROUP_BITS = 31
 
 # A row of `scores` (float64).
@@ -36,7 +38,8 @@ VALUES = 2
 COLUMN_BINS = 0  # Bins in use, with the missing one.
 SUPPORT = 1  # Rows that a category needs in a node to count alone; 0 if numeric.
 DIRECTION = 2  # Monotonic constraint: -1, 0 or 1.
-COLUMN_GROUPS = 3  # From here on, a bit for each interaction group of the column.
+ZOOM = 3  # For a fine feature, the word of a node that names the column to search.
+COLUMN_GROUPS = 4  # From here on, a bit for each interaction group of the column.
 
 # A row of `units` (float64): fixed-point scales, and the limits in those scales.
 WEIGHT_SCALE = 0

@@ -13,6 +13,7 @@ from gpuforest.formulas.layout import (
     NO_GAIN,
     POISSON,
     SQUARED,
+    ZOOM,
 )
 from gpuforest.formulas.primitives import Value, integer, real, square_root, where
 from gpuforest.formulas.random import CUT_STREAM, ORDER_STREAM, derive, uniform
@@ -163,6 +164,9 @@ def drawn_column(
             groups = columns[maximum(column, 0), COLUMN_GROUPS + word]
             shared = shared | (groups & nodes[node, GROUPS + word])
         column = where(shared != 0, column, -1)
+    if nodes.shape[1] > GROUPS + words:  # Some features are fine.
+        place = columns[maximum(column, 0), ZOOM]
+        column = where((column >= 0) & (place > 0), integer(nodes[node, place]), column)
     return column
 
 

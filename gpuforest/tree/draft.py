@@ -10,6 +10,7 @@ from gpuforest.formulas.routing import CATEGORY_SPLIT
 from gpuforest.kernels.base import Kernels
 from gpuforest.kernels.workspace import Paths
 from gpuforest.tree.trees import Trees, empty_trees, join
+from gpuforest.tree.zooming import model_links
 
 # Columns of `Draft.measures`.
 NODE_COUNT, NODE_WEIGHT, NODE_IMPURITY = range(3)
@@ -27,6 +28,7 @@ class Draft(NamedTuple):
     sets: Array  # (nodes, 32) uint8, or empty
     measures: Array  # (nodes, 3) float64
     values: Array  # (nodes, value channels) float64
+    zoomed: Array | None = None  # The grower's nodes, if splits may be on zoom columns.
 
     def paths(self, kernels: Kernels) -> Paths:
         no_rows = kernels.empty(0, kernels.xp.int32)
@@ -84,6 +86,7 @@ def _copy_node(
 
 def assemble(kernels: Kernels, draft: Draft) -> Trees:
     """Sort a draft's nodes by tree, on the device."""
+    draft = draft._replace(links=model_links(kernels, draft.links, draft.zoomed))
     xp, trees, count = kernels.xp, draft.roots.shape[0], draft.links.shape[0]
     keys, positions = kernels.empty(count, xp.int64), kernels.empty(count, xp.int64)
     kernels.each(_write_key, count, draft.links, keys)
@@ -171,7 +174,9 @@ class Archive:
             draft.roots.shape[0],
             self._kernels.each,
         )
-        each(_archive_node, nodes, self._ends, *draft[1:], *self._arrays)
+        links = model_links(self._kernels, draft.links, draft.zoomed)
+        arrays = (links, draft.sets, draft.measures, draft.values)
+        each(_archive_node, nodes, self._ends, *arrays, *self._arrays)
         each(_move_ends, 2, nodes, trees, self._ends)
 
     def _flush(self) -> None:

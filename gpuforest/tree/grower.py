@@ -35,6 +35,7 @@ from gpuforest.tree import leaves, nodes
 from gpuforest.tree.draft import Draft
 from gpuforest.tree.plan import Plan
 from gpuforest.tree.rescaling import Rescaler
+from gpuforest.tree.zooming import Zoomer
 
 _TABLE = ("nodes", "scores", "sums", "left_sums", "sets")
 _MOST_FIXED_SPLITS = 255  # With more, padding would outweigh the real parents.
@@ -73,6 +74,9 @@ class Grower:
         self._stages: dict[int, _Stage] = {}
         self._rescalings, self.rescales = rescalings, rescalings > 0
         self._rescaler: Rescaler | None = None
+        self._zoomer = None
+        if plan.zoom is not None:
+            self._zoomer = Zoomer(kernels, plan.zoom, plan.rules.prices_levels)
         stores = plan.stores_histograms(kernels.least_stored_share) and not rescalings
 
         self._ranking = None
@@ -98,7 +102,6 @@ class Grower:
             )
             splits = 2 * slots - 1 if self._has_fixed_shapes else splits
         capacity = trees * (2 * splits + 1)
-        group_words = plan.columns.shape[1] - layout.COLUMN_GROUPS
         channels = layout.VALUES + plan.channels
         set_rows = capacity if plan.search.has_categories else 0
         has_plain_rows = len(plan.class_counts) == 1 and not rescalings
@@ -118,7 +121,7 @@ class Grower:
             units=kernels.empty(
                 (capacity if rescalings else trees, layout.UNIT_FIELDS)
             ),
-            nodes=kernels.empty((capacity, layout.GROUPS + group_words), xp.int32),
+            nodes=kernels.empty((capacity, plan.node_words), xp.int32),
             scores=kernels.empty((capacity, 3)),
             sums=kernels.empty((capacity, channels)),
             left_sums=kernels.empty((capacity, channels)),
@@ -227,10 +230,14 @@ class Grower:
                 kernels.partition(space, parents, step)
         if candidates is None:
             return
+        if self._zoomer is not None:
+            self._zoomer.choose_columns(space, step, parents)
         if self.own_search is None:
             kernels.find_splits(space, step)
         else:
             self.own_search(step)
+        if self._zoomer is not None:
+            self._zoomer.place_thresholds(space, step)
         arrays = (space.centres, space.units, space.nodes, space.scores, space.sums)
         kernels.each(nodes.settle_split, step.size, step.first, *arrays)
         if self._ranking is not None:
@@ -300,6 +307,7 @@ class Grower:
             sets=space.sets[: min(size, space.sets.shape[0]), :],
             measures=kernels.empty((size, 3)),
             values=kernels.empty((size, self.plan.channels)),
+            zoomed=None if self._zoomer is None else space.nodes,
         )
         kernels.each(
             nodes.describe_node,

@@ -328,7 +328,7 @@ def add_children(
         slot = integer(nodes[parent, SLOT])
         nodes[child, SLOT] = where(smaller == side, first_slot + index, slot)
         nodes[child, OPEN] = integer(may_split(child, unit, depth, limits, units, sums))
-        for word in range(nodes.shape[1] - GROUPS):
+        for word in range(columns.shape[1] - COLUMN_GROUPS):
             groups = columns[column, COLUMN_GROUPS + word]
             nodes[child, GROUPS + word] = nodes[parent, GROUPS + word] & groups
         child_lower, child_upper = child_bounds(side, direction, middle, lower, upper)

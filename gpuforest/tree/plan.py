@@ -8,11 +8,13 @@ import numpy as np
 
 from gpuforest.arrays import Array
 from gpuforest.data.edges import Binning
+from gpuforest.data.zoom import ORDINARY, Zoom
 from gpuforest.formulas import layout, random
 from gpuforest.formulas.elementary import LOG_TWO, TINY
 from gpuforest.kernels.workspace import Search
 from gpuforest.tree import nodes
 from gpuforest.tree.rules import Rules
+from gpuforest.tree.zooming import FEATURE_WORDS
 
 _CRITERIA = {
     "squared_error": layout.SQUARED,
@@ -41,18 +43,23 @@ class Plan:
         outputs: int = 1,
         class_counts: tuple[int, ...] = (),
         tree_features: Callable[[int], Array] | None = None,
+        zoom: Zoom | None = None,
     ) -> None:
+        self.zoom = zoom
         self.rules, self.binning, self.seed = rules, binning, seed
         self.outputs = len(class_counts) or outputs
         self.class_counts = class_counts
         self.channels = sum(class_counts) or outputs
         self.statistics = 1 if class_counts else 1 + outputs
         self._tree_features = tree_features
-        self.prices_levels = rules.prices_levels
 
-        length = binning.n_columns
+        # Zoom columns only stand in for others, and are never drawn themselves.
+        self._drawn = np.arange(binning.n_columns, dtype=np.int32)
+        if zoom is not None:
+            self._drawn = np.delete(self._drawn, zoom.columns)
+        length = len(self._drawn)
         if tree_features is not None:
-            widest = int(np.bincount(binning.sources).max())
+            widest = int(np.bincount(binning.sources[self._drawn]).max())
             length = len(tree_features(0)) * widest
         draws = min(length, max(1, round(rules.feature_share * length)))
         self._shuffles = not rules.newton or draws < length
@@ -82,6 +89,7 @@ class Plan:
             self.statistics == 2
             and self.rules.criterion != "absolute_error"
             and self._tree_features is None
+            and self.zoom is None
             and self.search.draws >= least_share * self.search.order_length
         )
 
@@ -113,6 +121,7 @@ class Plan:
         )
         # The table, with room to double; its draft; and the finished copy.
         node_bytes = 320 + 56 * self.channels + 128 * self.search.has_categories
+        node_bytes += 12 * (self.node_words - layout.GROUPS)
         return rows * (24 + 8 * self.statistics) + 2 * leaves * node_bytes
 
     def _supports(self) -> Array:
@@ -128,13 +137,23 @@ class Plan:
             np.minimum(levels // 8, affordable), *self.rules.category_support
         )
 
+    @property
+    def _group_words(self) -> int:
+        return math.ceil(len(self.rules.interactions or ()) / layout.GROUP_BITS)
+
+    @property
+    def node_words(self) -> int:
+        words = layout.GROUPS + self._group_words
+        if self.zoom is not None:
+            words += FEATURE_WORDS * len(self.zoom.features) + 1
+        return words
+
     @cached_property
     def columns(self) -> Array:
         binning, rules = self.binning, self.rules
         groups = rules.interactions or ()
-        words = math.ceil(len(groups) / layout.GROUP_BITS)
         features = np.zeros(
-            (binning.n_features, layout.COLUMN_GROUPS + words), np.int32
+            (binning.n_features, layout.COLUMN_GROUPS + self._group_words), np.int32
         )
         if rules.monotonic is not None:
             # The constraint binds the first channel, which is a classifier's class 0.
@@ -143,6 +162,10 @@ class Plan:
         for number, group in enumerate(groups):
             word, bit = divmod(number, layout.GROUP_BITS)
             features[list(group), layout.COLUMN_GROUPS + word] |= 1 << bit
+        if self.zoom is not None:
+            fine = binning.sources[self.zoom.features[:, ORDINARY]]
+            words = self._group_words + FEATURE_WORDS * np.arange(len(fine))
+            features[fine, layout.ZOOM] = layout.GROUPS + words
         columns = features[binning.sources]
         columns[:, layout.COLUMN_BINS] = binning.bin_counts
         columns[:, layout.SUPPORT] = self._supports() * binning.is_category
@@ -170,19 +193,19 @@ class Plan:
         if self._tree_features is not None:
             limits[nodes.TREE_STRIDE] = 2 * length * self._variants
         limits[nodes.SEED] = self.seed
-        limits[nodes.PRICES_LEVELS] = self.prices_levels and not rules.random_cuts
+        limits[nodes.PRICES_LEVELS] = rules.prices_levels and not rules.random_cuts
         return limits
 
     def orders(self, first_tree: int, trees: int) -> Array:
         """Give the flat orders of columns for a batch of trees."""
         if self._tree_features is None:
-            return self._positions.ravel()
-        sources = self.binning.sources
+            return self._drawn[self._positions.ravel()]
+        sources = self.binning.sources[self._drawn]
         columns = np.full((trees, self.search.order_length), -1, np.int32)
         for tree in range(trees):
             features = self._tree_features(first_tree + tree)
             copies = np.bincount(features, minlength=self.binning.n_features)[sources]
-            own = np.repeat(np.arange(len(sources)), copies)
+            own = np.repeat(self._drawn, copies)
             columns[tree, : len(own)] = own
         return np.take(columns, self._positions, axis=1).ravel()
 

@@ -1,9 +1,11 @@
 """What shapes a tree."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 Criterion = Literal["squared_error", "entropy", "poisson", "absolute_error"]
+_SHALLOW_LEAVES = 256
 
 
 @dataclass(frozen=True)
@@ -37,3 +39,13 @@ class Rules:
     # A booster's splits by category pay for the noise that they can fit. It would fit
     # the same noise in round after round, where independent trees average theirs out.
     prices_levels: bool = False
+
+    @property
+    def tries_every_cut(self) -> bool:
+        """Tell whether trees are too shallow to reach fine bins split by split."""
+        leaves = min(
+            self.max_leaf_nodes or math.inf, 2 ** min(self.max_depth or 31, 31)
+        )
+        # Draws go by column, so a forest's would miss most cuts of a drawn feature.
+        is_whole = self.prices_levels or self.feature_share == 1.0
+        return leaves <= _SHALLOW_LEAVES and is_whole and not self.random_cuts

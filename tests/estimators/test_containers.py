@@ -168,7 +168,7 @@ def test_a_huge_sparse_matrix_of_few_entries_fits():
     ("name", "settings", "message"),
     [
         ("DecisionTreeRegressor", {"device": "gpu"}, "must be 'auto', 'cpu', 'cuda'"),
-        ("DecisionTreeRegressor", {"max_bins": 256}, "max_bins"),
+        ("DecisionTreeRegressor", {"max_bins": 65_536}, "max_bins"),
         ("DecisionTreeRegressor", {"n_jobs": 0}, "n_jobs"),
         ("DecisionTreeRegressor", {"monotonic_cst": [1]}, "has shape"),
         ("DecisionTreeClassifier", {"monotonic_cst": [1, 0, 0, 0]}, "multiclass"),
