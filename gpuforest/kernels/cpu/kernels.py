@@ -16,6 +16,7 @@ from gpuforest.formulas.layout import BINS, VALUES
 from gpuforest.kernels.base import Item, Kernels, Result, Routine, Work
 from gpuforest.kernels.cpu import (
     binning,
+    bitmaps,
     job,
     measuring,
     rows,
@@ -387,17 +388,43 @@ class CpuKernels(Kernels):
         arguments = (block.ravel(), *strides, sources, starts, edges, bins, *scratch)
         self._run(binning.assign_bins, -(-n_rows // binning.CHUNK_ROWS), *arguments)
 
+    def _traverse_by_bitmaps(
+        self, bins: Array, paths: Paths, values: Array, totals: Array, leaves: Array
+    ) -> None:
+        (n_rows, row_bytes), done = bins.shape, 0
+        # Laying out a split costs as much as sweeping it over a few blocks.
+        states = min(max(n_rows // 2, bitmaps.TOP_STATES), bitmaps.MOST_STATES)
+        while done < len(paths.roots):
+            rest = paths._replace(roots=paths.roots[done:])
+            program = bitmaps.empty_program(len(rest.roots), row_bytes)
+            self._run(bitmaps.write_program, 1, states, rest, values, program)
+            lines = bitmaps.scratch_lines(program, row_bytes)
+            scratch = _aligned(
+                (self.threads, lines, bitmaps.MASK_BYTES), dtype=np.uint8
+            )
+            output = done * values.shape[1] % max(totals.shape[1], 1)
+            arrays = (program, scratch, bins, rest, values, totals, leaves[done:])
+            blocks = -(-n_rows // bitmaps.BLOCK_ROWS)
+            self._run(bitmaps.traverse_block, blocks, output, *arrays)
+            done += int(program.sizes[bitmaps.TREES])
+
     def _traverse(
         self, bins: Array, by_column: Array | None, paths: Paths, *outputs: Array
     ) -> None:
         (n_rows, row_bytes), block = bins.shape, traversal.BLOCK_ROWS
+        trees = len(paths.roots)
+        # Turning rows into columns costs a byte as much as a walk costs in 40 trees.
+        is_turned = by_column is None and n_rows >= block and row_bytes < 40 * trees
+        # Bitmaps are shared by trees, and take their own time to compile.
+        is_large = trees >= 8 and n_rows >= 4 * block and n_rows * trees >= 1 << 16
+        if is_turned and is_large and self._recording is None and row_bytes % 8 == 0:
+            return self._traverse_by_bitmaps(bins, paths, *outputs)
         chunks = 2 * self.threads if self.threads > 1 else 1
         # A chunk's bins stay in cache, and Ctrl-C does not wait long for its trees.
-        most = min((1 << 20) // row_bytes, (1 << 24) // max(1, len(paths.roots)))
+        most = min((1 << 20) // row_bytes, (1 << 24) // max(1, trees))
         most = max(1, min(64, most // block))
         chunk, scratch = block * min(most, -(-n_rows // (block * chunks))), _NO_SCRATCH
-        # Turning rows into columns costs a byte as much as a walk costs in 40 trees.
-        if by_column is None and n_rows >= block and row_bytes < 40 * len(paths.roots):
+        if is_turned:
             scratch = _aligned((self.threads, row_bytes, chunk + 64), dtype=np.uint8)
         by_column = _NO_BINS if by_column is None else by_column
         arrays = (bins, by_column, scratch, paths, *outputs)

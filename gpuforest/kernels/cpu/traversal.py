@@ -44,7 +44,7 @@ class _Top(NamedTuple):
     is_whole: bool
 
 
-def _set_row(paths: Any, node: int) -> int:
+def set_row(paths: Any, node: int) -> int:
     row: int = paths.set_rows[node] if paths.set_rows.shape[0] > 0 else node
     return row
 
@@ -54,7 +54,7 @@ def _write_move(move: Any, paths: Any, node: int, old: int, new: int) -> bool:
     split = paths.links[node, SPLIT]
     first, length = left_run(split)
     move[_COLUMN] = split >> COLUMN_SHIFT
-    move[_SET_ROW] = _set_row(paths, node) if split & CATEGORY_SPLIT else -1
+    move[_SET_ROW] = set_row(paths, node) if split & CATEGORY_SPLIT else -1
     move[_FIRST_BIN] = ((first + length) & BIN_MASK) * _FOUR_TIMES
     move[_MORE_BINS] = (BINS - 1 - length) * _FOUR_TIMES
     if split & CATEGORY_SPLIT:  # Rows go right if their bit of the set is zero.
@@ -116,7 +116,7 @@ def _sweep(top: _Top, sets: Any, codes: Any, stride: int, states: Any) -> None:
     store(states, 0, state)
 
 
-def _walk(paths: Any, codes: Any, row_bytes: int, count: int, leaves: Any) -> None:
+def walk(paths: Any, codes: Any, row_bytes: int, count: int, leaves: Any) -> None:
     """Take a block's rows from the nodes in `leaves` to their leaves."""
     walking, following = stack_integers(BLOCK_ROWS), stack_integers(BLOCK_ROWS)
     links, fields = tail(paths.links, (0, 0)), paths.links.shape[1]
@@ -131,15 +131,37 @@ def _walk(paths: Any, codes: Any, row_bytes: int, count: int, leaves: Any) -> No
             child, split = links[node * fields + CHILD], links[node * fields + SPLIT]
             code = codes[row * row_bytes + (split >> COLUMN_SHIFT)]
             if has_sets:
-                step = child + goes_right(
-                    split, code, paths.sets, _set_row(paths, node)
-                )
+                step = child + goes_right(split, code, paths.sets, set_row(paths, node))
             else:
                 step = child + threshold_goes_right(split, code)
             prefetch(links, (node + child) * fields)
             leaves[row], following[kept] = node, entry + (step << _ROW_BITS)
             kept += child != 0
         walking, following, count = following, walking, kept
+
+
+def deliver(place: Any, leaves: Any, values: Any, totals: Any, results: Any) -> None:
+    """Store a block's leaves in `results`, or if that is empty, add up their values."""
+    tree, root, start, count, output = place
+    width, outputs, own = (
+        values.shape[1],
+        totals.shape[1],
+        tail(totals, (start, output)),
+    )
+    if results.shape[0] > 0:
+        for row in range(count):
+            results[tree, start + row] = leaves[row] - root
+    elif width < 4:
+        for channel in range(width):
+            for row in range(count):
+                own[row * outputs + channel] += values[leaves[row], channel]
+    else:
+        for row in range(count):
+            leaf, total = tail(values, (leaves[row], 0)), tail(own, row * outputs)
+            for channel in range(0, width - 3, 4):
+                store(total, channel, load(total, channel, 4) + load(leaf, channel, 4))
+            for channel in range(width & -4, width):
+                total[channel] += leaf[channel]
 
 
 def _by_column(
@@ -159,10 +181,7 @@ def _by_column(
 
 
 def traverse(item: int, worker: int, arguments: Any) -> None:
-    """Take a chunk of rows through one tree at a time, while the tree is in cache.
-
-    Store their leaves in `results`, or if that is empty, add their values to `totals`.
-    """
+    """Take a chunk of rows through one tree at a time, while the tree is in cache."""
     chunk, bins, by_column, scratch, paths, values, totals, results = arguments
     first, stop = item * chunk, min((item + 1) * chunk, bins.shape[0])
     codes, stride = _by_column(bins, by_column, scratch, worker, first, stop)
@@ -190,23 +209,6 @@ def traverse(item: int, worker: int, arguments: Any) -> None:
             for row in range(count):
                 leaves[row] = nodes[states[row]] if is_full else root
             if not (is_full and top.is_whole):
-                _walk(paths, tail(bins, (start, 0)), bins.shape[1], count, leaves)
-            if results.shape[0] > 0:
-                for row in range(count):
-                    results[tree, start + row] = leaves[row] - root
-            elif width < 4:
-                for channel in range(width):
-                    for row in range(count):
-                        own[row * outputs + channel] += values[leaves[row], channel]
-            else:
-                for row in range(count):
-                    leaf, total = (
-                        tail(values, (leaves[row], 0)),
-                        tail(own, row * outputs),
-                    )
-                    for channel in range(0, width - 3, 4):
-                        sums = load(total, channel, 4) + load(leaf, channel, 4)
-                        store(total, channel, sums)
-                    for channel in range(width & -4, width):
-                        total[channel] += leaf[channel]
+                walk(paths, tail(bins, (start, 0)), bins.shape[1], count, leaves)
+            deliver((tree, root, start, count, output), leaves, values, totals, results)
         output = output + width if output + width < outputs else 0
