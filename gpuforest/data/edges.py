@@ -48,7 +48,7 @@ class Binning:
     def n_columns(self) -> int:
         return len(self.sources)
 
-    @property
+    @cached_property
     def row_bytes(self) -> int:
         """A row of bins is padded, so that a GPU can read it in 8-byte words."""
         return -(-self.n_columns // 8) * 8

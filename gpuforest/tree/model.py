@@ -35,6 +35,11 @@ class _Resident(NamedTuple):
     values: Array
     baseline: Array
 
+    def start_totals(self, kernels: Kernels, rows: int) -> Array:
+        totals = kernels.empty((rows, self.baseline.shape[0]))
+        totals[...] = self.baseline
+        return totals
+
 
 @dataclass(frozen=True, eq=False)
 class Model:
@@ -186,16 +191,11 @@ class Model:
             whole[rows, :] = bins
         return whole
 
-    def _start_totals(self, kernels: Kernels, rows: int) -> Array:
-        totals = kernels.empty((rows, self.baseline.shape[0]))
-        totals[...] = self.resident(kernels).baseline
-        return totals
-
     def totals(self, kernels: Kernels, table: Table) -> Array:
         """Give (rows, outputs) totals, on the kernels' device."""
         resident = self.resident(kernels)
-        totals = self._start_totals(kernels, table.n_rows)
-        for rows, bins in self.binned_blocks(kernels, table):
+        totals = resident.start_totals(kernels, table.n_rows)
+        for rows, bins in resident.reader.blocks(kernels, table):
             kernels.add_leaf_values(
                 bins, resident.paths, resident.values, totals[rows, :]
             )
@@ -206,7 +206,7 @@ class Model:
         with kernels.activate():
             resident = self.resident(kernels)
             bins = self.bins(kernels, table)
-            totals = self._start_totals(kernels, table.n_rows)
+            totals = resident.start_totals(kernels, table.n_rows)
         width = self.trees_per_round
         for first in range(0, self.trees.n_trees, width):
             with kernels.activate():

@@ -13,6 +13,7 @@ from gpuforest.formulas.routing import find_bin
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.recoding import Recoding
 
+_RUN_ROWS = 1 << 16  # Small blocks are joined up to this, to share the trees' set-up.
 _ENTRY_CELLS = 8  # A stored entry's working arrays take as much as this many cells.
 
 
@@ -48,19 +49,29 @@ class BinReader:
     def _dense_blocks(
         self, kernels: Kernels, table: Table
     ) -> Iterator[tuple[slice, Array]]:
-        binning, sources = self._binning, self._sources
-        if table.n_features > len(binning.features):
-            table = table.narrowed(binning.features)
-            if table.n_features == len(binning.features):
+        sources, row_bytes = self._sources, self._binning.row_bytes
+        if table.n_features > len(self._binning.features):
+            table = table.narrowed(self._binning.features)
+            if table.n_features == len(self._binning.features):
                 sources = self._places
-        # A feature of many columns has more bytes of bins than of floats.
-        growth = max(binning.row_bytes // (8 * table.n_features), 1)
-        for start, block in table.blocks(kernels.block_cells // growth):
-            rows = block.shape[0]
-            bins = kernels.empty((rows, binning.row_bytes), kernels.xp.uint8)
-            kernels.assign_bins(block, sources, *self._edges, bins)
-            self._recoding.assign_bins(kernels, block, sources, bins)
-            yield slice(start, start + rows), bins
+        # A run's bins take at most the bytes of a block of float32.
+        most_rows = 4 * kernels.block_cells // row_bytes or 1
+        cells = min(kernels.block_cells, most_rows * table.n_features)
+        first = stop = 0
+        for start, block in table.blocks(cells):
+            end = start + block.shape[0]
+            if start == stop:
+                first, stop = start, end
+                if end < table.n_rows:
+                    joined = min(most_rows, _RUN_ROWS) // (end - start) or 1
+                    stop = min(start + joined * (end - start), table.n_rows)
+                own = bins = kernels.empty((stop - start, row_bytes), kernels.xp.uint8)
+            if end - start < stop - first:
+                own = bins[start - first : end - first, :]
+            kernels.assign_bins(block, sources, *self._edges, own)
+            self._recoding.assign_bins(kernels, block, sources, own)
+            if end == stop:
+                yield slice(first, stop), bins
 
     def _sparse_blocks(
         self, kernels: Kernels, table: SparseTable

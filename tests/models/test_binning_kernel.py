@@ -20,7 +20,7 @@ POOLS = [
 def test_values_at_and_beside_the_edges(rows, dtype, order):
     random, columns, X = np.random.default_rng(rows), [], np.empty((rows, len(POOLS)))
     for feature, pool in enumerate(map(np.sort, POOLS)):
-        for count in (0, 1, 7, 8, 24, 25, 31, 32, 248, 254, 254):
+        for count in (0, 1, 7, 8, 31, 32, 33, 40, 248, 254, 254):
             edges = random.choice(pool, min(count, len(pool)), replace=False)
             columns.append((feature, np.sort(edges)))
         for run in (pool[:508], pool[:2540], pool):

@@ -1,27 +1,46 @@
-"""Finding the bins of a block of floats.
-
-Values and edges are compared as float32, of which a register holds twice as many.
-Rounding keeps their order, so only a value that rounds to an edge needs another look.
-"""
+"""Finding the bins of a block of floats, a column of a chunk of rows at a time."""
 
 import math
 from typing import Any
 
+import numpy as np
+
 from gpuforest.formulas.layout import BINS, MISSING_BIN
 from gpuforest.formulas.primitives import where
 from gpuforest.formulas.routing import find_bin
-from gpuforest.kernels.cpu.instructions import count_bits
+from gpuforest.kernels.cpu.instructions import count_bits, prefetch
 from gpuforest.kernels.cpu.lanes import bits_of, load, store
 from gpuforest.kernels.cpu.views import stack_integers, tail
 
 CHUNK_ROWS = 256
-SCRATCH_FLOATS = CHUNK_ROWS + BINS
+# Places in a thread's scratch, which is of the block's own type.
+_VALUES, _CODES, _EDGES = 0, CHUNK_ROWS, 2 * CHUNK_ROWS
 _LANES = 32
 _RUN = 8  # Edges that one value is compared with at once.
-_FEW_EDGES = 24  # Up to here, comparing each edge with many values at once is faster.
-_FEW_ROWS = 16  # Fewer do not repay rounding the edges.
+_FEW_EDGES = 32  # Up to here, comparing each edge with many values at once is faster.
+_FEW_ROWS = 16  # Fewer do not repay copying the edges.
 _FEW_COLUMNS = 8  # Of one feature, that are faster searched one by one.
+_AHEAD = 2  # Columns.
+_LINE_CELLS = 8
 _FULL = BINS - 2
+
+
+def _scratch(bins: Any, threads: int, dtype: Any) -> tuple[Any, ...]:
+    floats = np.empty((threads, _EDGES + BINS + _RUN), dtype)
+    return bins.view(np.int64), floats, floats.view(f"i{floats.itemsize}")
+
+
+_UNUSED_SCRATCH = {
+    np.dtype(dtype): _scratch(np.empty((0, 8), np.uint8), 0, dtype)
+    for dtype in (np.float32, np.float64)
+}
+
+
+def scratch(bins: Any, threads: int, dtype: Any) -> tuple[Any, ...]:
+    """Give the last three arguments of `assign_bins`."""
+    if len(bins) < _FEW_ROWS:
+        return _UNUSED_SCRATCH[dtype]
+    return _scratch(bins, threads, dtype)
 
 
 def _chain_end(sources: Any, starts: Any, edges: Any, column: int) -> int:
@@ -48,51 +67,87 @@ def _spread(code: int, codes: Any, count: int) -> None:
     codes[own] = code - own * _FULL
 
 
-def _count_runs(
-    values: Any, rows: int, edges: Any, count: int, run: int, below: Any
+def _copy_edges(edges: Any, count: int, floats: Any, integers: Any) -> None:
+    """Round edges down to the values' type, which keeps each comparison's answer."""
+    for place in range(count):
+        floats[_CODES + place] = edges[place]
+    for place in range(count):
+        bits, is_above = integers[_CODES + place], floats[_CODES + place] > edges[place]
+        integers[_EDGES + place] = bits + where(is_above, where(bits < 0, 1, -1), 0)
+    for place in range(_RUN):
+        floats[_EDGES + count + place] = math.inf
+
+
+def _first_bins(
+    values: Any, rows: int, edges: Any, count: int, run: int, codes: Any
 ) -> None:
-    """Count the edges in the whole runs that are below each value."""
+    """Give each value the first bin of its run of edges, or the missing bin."""
     for start in range(0, rows, _LANES):
         some = load(values, start, _LANES)
-        runs = load(below, start, _LANES) & 0
+        runs = zeros = load(codes, start, _LANES) & 0
         for place in range(run - 1, count, run):
-            runs = runs - where(edges[place] < some, (runs & 0) - 1, 0)
-        store(below, start, runs * run)
+            runs = runs - where(edges[place] < some, zeros - 1, zeros)
+        store(codes, start, where(some == some, runs * run + 1, MISSING_BIN))
+
+
+def _search_column(
+    cells: Any, stride: int, rows: int, edges: Any, count: int, spare: Any
+) -> None:
+    """Leave the bins of one column's cells in the scratch."""
+    floats, integers = spare
+    values, own = tail(floats, _VALUES), tail(floats, _EDGES)
+    codes = tail(integers, _CODES)
+    for row in range(rows):
+        values[row] = cells[row * stride]
+    _copy_edges(edges, count, floats, integers)
+    _first_bins(values, rows, own, count, _RUN if count > _FEW_EDGES else 1, codes)
+    for row in range(rows * (count > _FEW_EDGES)):
+        # A missing value reads from just before the edges, and is above none.
+        is_below = load(own, codes[row] - 1, _RUN) < values[row]
+        codes[row] += count_bits(bits_of(is_below))
 
 
 def assign_bins(item: int, worker: int, arguments: Any) -> None:
-    block, row_stride, feature_stride, sources, starts, edges, bins = arguments[:7]
-    floats, integers = arguments[7:]
-    first, row_bytes = item * CHUNK_ROWS, bins.shape[1]
-    rows = min(CHUNK_ROWS, bins.shape[0] - first)
-    values, own = tail(floats, (worker, 0)), tail(floats, (worker, CHUNK_ROWS))
-    counted, bounds = tail(integers, (worker, 0)), stack_integers(2)
-    end = 0
-    while end < sources.shape[0]:
-        column, end = end, _chain_end(sources, starts, edges, end)
-        cells = tail(block, first * row_stride + sources[column] * feature_stride)
-        codes = tail(bins, (first, column))
-        bounds[0], bounds[1] = starts[column], starts[end]
-        if rows < _FEW_ROWS or end - column > _FEW_COLUMNS:
+    """`words` are the bins, eight at a time. `integers` and `floats` are one array."""
+    block, stride, feature_stride, sources, starts, edges = arguments[:6]
+    bins, words, floats, integers = arguments[6:]
+    first, columns = item * CHUNK_ROWS, sources.shape[0]
+    rows, chunk = min(CHUNK_ROWS, bins.shape[0] - first), tail(block, first * stride)
+    spare = (tail(floats, (worker, 0)), tail(integers, (worker, 0)))
+    packed, bounds = stack_integers(CHUNK_ROWS), stack_integers(2)
+    chained = fetched = 0
+    for column in range(columns * (rows >= _FEW_ROWS)):
+        # A CPU does not foresee steps as long as a wide table's rows.
+        later = sources[min(column + _AHEAD, columns - 1)] * feature_stride
+        if feature_stride < stride and abs(later - fetched) >= _LINE_CELLS:
+            fetched = later
             for row in range(rows):
-                code = find_bin(cells[row * row_stride], bounds, edges, 0)
-                _spread(code, tail(codes, row * row_bytes), end - column)
-            continue
-        end, count = column + 1, starts[column + 1] - starts[column]
-        for row in range(rows):
-            values[row] = cells[row * row_stride]
-        for place in range(count):
-            own[place] = edges[starts[column] + place]
-        for place in range(count, (count | (_RUN - 1)) + 1):
-            own[place] = math.inf
-        _count_runs(
-            values, rows, own, count, _RUN if count > _FEW_EDGES else 1, counted
-        )
-        for row in range(rows):
-            value, below = values[row], counted[row]
-            if count > _FEW_EDGES:
-                below += count_bits(bits_of(load(own, below, _RUN) < value))
-            code = where(value == value, below + 1, MISSING_BIN)
-            if own[below] == value:
-                code = find_bin(cells[row * row_stride], starts, edges, column)
-            codes[row * row_bytes] = code
+                prefetch(chunk, row * stride + later)
+        if column >= chained:
+            end = _chain_end(sources, starts, edges, column)
+            chained = where(end - column > _FEW_COLUMNS, end, column)
+        if column >= chained:
+            cells = tail(chunk, sources[column] * feature_stride)
+            own, count = (
+                tail(edges, starts[column]),
+                starts[column + 1] - starts[column],
+            )
+            _search_column(cells, stride, rows, own, count, spare)
+            shift = 8 * (column & 7)
+            for row in range(rows):
+                before = packed[row] & ((1 << shift) - 1)
+                packed[row] = before | spare[1][_CODES + row] << shift
+        if column & 7 == 7 or column == columns - 1:
+            for row in range(rows):
+                words[first + row, column >> 3] = packed[row]
+    end = 0
+    while end < columns:
+        column, end = end, _chain_end(sources, starts, edges, end)
+        bounds[0], bounds[1] = starts[column], starts[end]
+        for row in range(rows * (rows < _FEW_ROWS or end - column > _FEW_COLUMNS)):
+            cell = chunk[row * stride + sources[column] * feature_stride]
+            code = find_bin(cell, bounds, edges, 0)
+            if end - column == 1:
+                bins[first + row, column] = code
+            else:
+                _spread(code, tail(bins, (first + row, column)), end - column)

@@ -21,15 +21,12 @@ from gpuforest.formulas.routing import (
 )
 from gpuforest.kernels.cpu.lanes import (
     bits_at,
-    evens,
-    joined,
     load,
-    odds,
     repeated_bytes,
     store,
 )
 from gpuforest.kernels.cpu.traversal import BLOCK_ROWS as WALKED_ROWS
-from gpuforest.kernels.cpu.traversal import deliver, set_row, walk
+from gpuforest.kernels.cpu.traversal import deliver, set_row, transpose, walk
 from gpuforest.kernels.cpu.views import stack_bytes, stack_integers, tail
 
 BLOCK_ROWS = 512
@@ -64,6 +61,13 @@ class Program(NamedTuple):
     known: Any  # (columns, slots): the mask of each test, or 0 if it has none yet.
 
 
+def is_worthwhile(rows: int, columns: int, paths: Any) -> bool:
+    """Tell whether enough splits share each mask, and enough rows the set-up."""
+    trees = len(paths.roots)
+    is_large = trees >= 8 and rows >= 2 * BLOCK_ROWS and rows * trees >= 1 << 16
+    return is_large and len(paths.links) >= 24 * columns
+
+
 def empty_program(trees: int, columns: int) -> Program:
     states = min(trees * MOST_STATES, _PROGRAM_STATES)
     return Program(
@@ -72,7 +76,7 @@ def empty_program(trees: int, columns: int) -> Program:
         np.empty((states, _MOVE_FIELDS), np.int32),
         np.empty(states, np.int64),
         np.empty(states),
-        np.empty((_FIXED_MASKS + states + columns * _SLOTS, _TEST_FIELDS), np.int32),
+        np.empty((_FIXED_MASKS + 3 * states, _TEST_FIELDS), np.int32),
         np.zeros((columns, _SLOTS), np.int32),
     )
 
@@ -146,30 +150,6 @@ def write_program(item: int, worker: int, arguments: Any) -> None:
         program.sizes[TREES] = tree + 1
 
 
-def _four_rows(words: Any, stride: int) -> Any:
-    first = joined(load(words, 0, 8), load(words, stride, 8))
-    return joined(first, joined(load(words, 2 * stride, 8), load(words, 3 * stride, 8)))
-
-
-def _transpose(bins: Any, first: int, count: int, codes: Any) -> None:
-    """Copy some rows' bins by column, eight rows by eight columns at a time."""
-    row_bytes, square = bins.shape[1], stack_bytes(64)
-    for column in range(0, row_bytes, 8):
-        target = tail(codes, column * BLOCK_ROWS)
-        for row in range(0, count - 7, 8):
-            words = tail(bins, (first + row, column))
-            upper = _four_rows(words, row_bytes)
-            lower = _four_rows(tail(words, 4 * row_bytes), row_bytes)
-            for _ in range(3):
-                upper, lower = evens(upper, lower), odds(upper, lower)
-            store(square, 0, joined(upper, lower))
-            for line in range(8):
-                store(target, line * BLOCK_ROWS + row, load(square, 8 * line, 8))
-        for cell in range(8 * (count & -8), 8 * count):
-            row, line = cell >> 3, cell & 7
-            target[line * BLOCK_ROWS + row] = bins[first + row, column + line]
-
-
 def _fill_masks(program: Any, sets: Any, codes: Any, masks: Any) -> None:
     zeros, members = repeated_bytes(0, MASK_BYTES), stack_bytes(BLOCK_ROWS)
     store(masks, _NO_ROW * MASK_BYTES, zeros)
@@ -240,7 +220,7 @@ def traverse_block(item: int, worker: int, arguments: Any) -> None:
     members = tail(scratch, (worker, 0, 0))
     masks = tail(members, MOST_STATES * MASK_BYTES)
     codes = tail(masks, program.sizes[MASKS] * MASK_BYTES)
-    _transpose(bins, first, rows, codes)
+    transpose(bins, first, rows, codes, BLOCK_ROWS)
     _fill_masks(program, paths.sets, codes, masks)
     digits, leaves, end = stack_bytes(_DIGIT_BYTES), stack_integers(WALKED_ROWS), 0
     for tree in range(program.sizes[TREES]):

@@ -378,15 +378,15 @@ class CpuKernels(Kernels):
     def assign_bins(
         self, block: Array, sources: Array, starts: Array, edges: Array, bins: Array
     ) -> None:
-        block = to_host(block)
+        block = block if type(block) is np.ndarray else to_host(block)
         n_rows, n_features = block.shape
         strides = (n_features, 1)
         if not block.flags.c_contiguous and block.flags.f_contiguous:
             block, strides = block.T, (1, n_rows)
-        floats = np.empty((self.threads, binning.SCRATCH_FLOATS), np.float32)
-        scratch = (floats, np.empty((self.threads, binning.CHUNK_ROWS), np.int32))
-        arguments = (block.ravel(), *strides, sources, starts, edges, bins, *scratch)
-        self._run(binning.assign_bins, -(-n_rows // binning.CHUNK_ROWS), *arguments)
+        arguments = (block.ravel(), *strides, sources, starts, edges, bins)
+        scratch = binning.scratch(bins, self.threads, block.dtype)
+        items = -(-n_rows // binning.CHUNK_ROWS)
+        self._run(binning.assign_bins, items, *arguments, *scratch)
 
     def _traverse_by_bitmaps(
         self, bins: Array, paths: Paths, values: Array, totals: Array, leaves: Array
@@ -415,9 +415,11 @@ class CpuKernels(Kernels):
         trees = len(paths.roots)
         # Turning rows into columns costs a byte as much as a walk costs in 40 trees.
         is_turned = by_column is None and n_rows >= block and row_bytes < 40 * trees
-        # Bitmaps are shared by trees, and take their own time to compile.
-        is_large = trees >= 8 and n_rows >= 4 * block and n_rows * trees >= 1 << 16
-        if is_turned and is_large and self._recording is None and row_bytes % 8 == 0:
+        if (
+            is_turned
+            and self._recording is None
+            and bitmaps.is_worthwhile(n_rows, row_bytes, paths)
+        ):
             return self._traverse_by_bitmaps(bins, paths, *outputs)
         chunks = 2 * self.threads if self.threads > 1 else 1
         # A chunk's bins stay in cache, and Ctrl-C does not wait long for its trees.

@@ -19,7 +19,15 @@ from gpuforest.formulas.routing import (
     threshold_goes_right,
 )
 from gpuforest.kernels.cpu.instructions import prefetch
-from gpuforest.kernels.cpu.lanes import bits_at, load, repeated_bytes, store
+from gpuforest.kernels.cpu.lanes import (
+    bits_at,
+    evens,
+    joined,
+    load,
+    odds,
+    repeated_bytes,
+    store,
+)
 from gpuforest.kernels.cpu.views import stack_bytes, stack_integers, stack_reals, tail
 
 BLOCK_ROWS = 256
@@ -164,6 +172,30 @@ def deliver(place: Any, leaves: Any, values: Any, totals: Any, results: Any) -> 
                 total[channel] += leaf[channel]
 
 
+def _four_rows(words: Any, stride: int) -> Any:
+    first = joined(load(words, 0, 8), load(words, stride, 8))
+    return joined(first, joined(load(words, 2 * stride, 8), load(words, 3 * stride, 8)))
+
+
+def transpose(bins: Any, first: int, count: int, codes: Any, stride: int) -> None:
+    """Copy some rows' bins by column, eight rows by eight columns at a time."""
+    row_bytes, square = bins.shape[1], stack_bytes(64)
+    for column in range(0, row_bytes, 8):
+        target = tail(codes, column * stride)
+        for row in range(0, count - 7, 8):
+            words = tail(bins, (first + row, column))
+            upper = _four_rows(words, row_bytes)
+            lower = _four_rows(tail(words, 4 * row_bytes), row_bytes)
+            for _ in range(3):
+                upper, lower = evens(upper, lower), odds(upper, lower)
+            store(square, 0, joined(upper, lower))
+            for line in range(8):
+                store(target, line * stride + row, load(square, 8 * line, 8))
+        for cell in range(8 * (count & -8), 8 * count):
+            row, line = cell >> 3, cell & 7
+            target[line * stride + row] = bins[first + row, column + line]
+
+
 def _by_column(
     bins: Any, by_column: Any, scratch: Any, worker: int, first: int, stop: int
 ) -> tuple[Any, int]:
@@ -171,12 +203,9 @@ def _by_column(
     if by_column.shape[0] > 0:
         return tail(by_column, (0, first)), by_column.shape[1]
     codes, stride = tail(scratch, (worker, 0, 0)), scratch.shape[2]
-    for start in range(0, stop - first - BLOCK_ROWS + 1, BLOCK_ROWS):
-        for column in range(scratch.shape[1]):
-            source = tail(bins, (first + start, column))
-            target = tail(codes, column * stride + start)
-            for row in range(BLOCK_ROWS):
-                target[row] = source[row * bins.shape[1]]
+    for start in range(0, (stop - first) * (stride > 0), BLOCK_ROWS):
+        count = min(BLOCK_ROWS, stop - first - start)
+        transpose(bins, first + start, count, tail(codes, start), stride)
     return codes, stride
 
 
@@ -199,11 +228,12 @@ def traverse(item: int, worker: int, arguments: Any) -> None:
                 top_values[state] = values[nodes[state], 0]
         for start in range(first, stop, BLOCK_ROWS):
             count, own = min(BLOCK_ROWS, stop - start), tail(totals, (start, output))
-            is_full = is_swept and count == BLOCK_ROWS
+            # The scratch has room for a whole last block, and `by_column` has not.
+            is_full = is_swept and (count == BLOCK_ROWS or by_column.shape[0] == 0)
             if is_full:
                 _sweep(top, paths.sets, tail(codes, start - first), stride, states)
                 if top.is_whole and width == 1:
-                    for row in range(BLOCK_ROWS):
+                    for row in range(count):
                         own[row * outputs] += top_values[states[row]]
                     continue
             for row in range(count):
