@@ -11,10 +11,11 @@ import gpuforest
 X, y = make_friedman1(2000, noise=1.0, random_state=0)
 forest = gpuforest.RandomForestRegressor(10, max_depth=6, random_state=0)
 
-# "auto" takes a GPU if one is usable, and device_ tells which it took.
-devices = sorted({"cpu", clone(forest).set_params(device="auto").fit(X, y).device_})
-if devices == ["cpu"]:
-    print("No GPU is usable, so only the CPU runs.")
+devices = ["cpu"]
+try:
+    devices.append(clone(forest).set_params(device="cuda").fit(X, y).device_)
+except RuntimeError as reason:
+    print(f"Only the CPU runs. {reason}")
 
 first = None
 for device in devices:

@@ -1,6 +1,8 @@
 """A user's own loss, and its adapter to the boosting loop."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from gpuforest.arrays import Array, Namespace
 from gpuforest.boosting.data import Rows
 from gpuforest.boosting.links import Link
 from gpuforest.boosting.objectives import Objective, Softmax
+from gpuforest.data.libraries import on_host
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.sums import exact_mean
 
@@ -20,7 +23,9 @@ class CustomLoss(ABC):
     Write the methods with the array library `xp`, and they run on any device. `y` is
     (rows,) float64; for a classifier it holds positions in `classes_`. `raw` is the
     (rows,) raw prediction, or (rows, classes) for more than two classes. Leave both
-    unchanged, and leave out sample weights, which are applied for you.
+    unchanged, and leave out sample weights, which are applied for you. Each array in
+    `fit`'s `side_data` comes as a keyword of its name, for the same rows as `y`. Only
+    `value` ever gets validation rows, and never together with training rows.
 
     A regressor predicts `raw`, or its exponential if you set `link = "log"`. A
     classifier's probabilities are the logistic function or the softmax of `raw`.
@@ -36,9 +41,29 @@ class CustomLoss(ABC):
     def gradient(self, xp: Namespace, y: Array, raw: Array) -> Array:
         """Give the loss's derivative by `raw`, in the shape of `raw`."""
 
-    def hessian(self, xp: Namespace, y: Array, raw: Array) -> Array:
+    def hessian(self, xp: Namespace, y: Array, raw: Array, **side_data: Array) -> Array:
         """Give the second derivative, or a stand-in for it that is never negative."""
         return xp.ones_like(raw)
+
+    def start(self, xp: Namespace, y: Array, weights: Array, **side_data: Array) -> Any:
+        """Give the raw prediction to start from: a number, or one for each class.
+
+        None stands for the constant of least loss, or for many classes their shares.
+        """
+        return None
+
+
+def read_side_data(kernels: Kernels, given: Any, n_rows: int) -> dict[str, Array]:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"side_data must be a dict of arrays; got a {type(given)}.")
+    arrays = {name: np.asarray(on_host(values)) for name, values in given.items()}
+    for name, array in arrays.items():
+        if array.dtype.kind not in "biuf" or array.shape[:1] != (n_rows,):
+            raise ValueError(
+                f"side_data[{name!r}] must hold numbers for each of {n_rows:,} rows; "
+                f"it has shape {array.shape} and type {array.dtype}."
+            )
+    return {name: kernels.asarray(array) for name, array in arrays.items()}
 
 
 class CustomObjective(Objective):
@@ -57,7 +82,7 @@ class CustomObjective(Objective):
     def _call(self, kernels: Kernels, method: str, rows: Rows, raw: Array) -> Array:
         xp, name = kernels.xp, f"{self.name}.{method}"
         raw = raw[:, 0] if self.outputs == 1 else raw
-        result = getattr(self._custom, method)(xp, rows.targets[:, 0], raw)
+        result = getattr(self._custom, method)(xp, rows.targets[:, 0], raw, **rows.side)
         expected = (rows.n_rows,) if method == "value" else raw.shape
         if (shape := getattr(result, "shape", None)) != expected:
             raise ValueError(f"{name} must give shape {expected}, but gave {shape}.")
@@ -69,6 +94,18 @@ class CustomObjective(Objective):
         return result
 
     def start(self, kernels: Kernels, rows: Rows) -> Array:
+        known = (kernels.xp, rows.targets[:, 0], rows.weights_or_ones(kernels))
+        if (own := self._custom.start(*known, **rows.side)) is None:
+            return self._best_constant(kernels, rows)
+        scores = np.asarray(on_host(own), np.float64).reshape(-1)
+        if len(scores) not in (1, self.outputs) or not np.isfinite(scores).all():
+            raise ValueError(
+                f"{self.name}.start must give a finite number, or one for each of more "
+                f"than two classes, but gave {own!r}."
+            )
+        return scores * np.ones(self.outputs)
+
+    def _best_constant(self, kernels: Kernels, rows: Rows) -> Array:
         """Take Newton's steps from the mean, halving those that raise the loss."""
         if self.outputs > 1:
             return Softmax(self.outputs).start(kernels, rows)

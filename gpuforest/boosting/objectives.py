@@ -69,8 +69,12 @@ class Objective(ABC):
         mean += exact_mean(kernels, targets - mean, rows.weights)
         return np.array([linked(self.link, mean)])
 
-    def begin_round(self, grower: Grower, rows: Rows, raw: Array) -> None:  # noqa: B027
+    def adapt(self, kernels: Kernels, rows: Rows, raw: Array) -> None:  # noqa: B027
+        """Set whatever in the loss itself follows the predictions."""
+
+    def begin_round(self, grower: Grower, rows: Rows, raw: Array) -> None:
         """Look at the round's training rows, before their derivatives are asked for."""
+        self.adapt(grower.kernels, rows, raw)
 
     @abstractmethod
     def derivatives(
@@ -215,9 +219,9 @@ class Huber(AbsoluteError):
     name, is_replayable = "huber", False
     pair = formulas.huber_value, formulas.huber_slope
 
-    def begin_round(self, grower: Grower, rows: Rows, raw: Array) -> None:
+    def adapt(self, kernels: Kernels, rows: Rows, raw: Array) -> None:
         """Set the threshold to that quantile, or where it is zero to the mean."""
-        kernels, xp = grower.kernels, grower.kernels.xp
+        xp = kernels.xp
         sizes = xp.abs(rows.targets[:, 0] - raw[:, 0])
         whole = whole_weights(kernels, rows.weights_or_ones(kernels))
         quantile = Quantiles(kernels, sizes, whole).overall(self.shape)

@@ -1,6 +1,9 @@
 """The one boosting loop. Scores, stopping, progress and monitors are its callbacks."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from gpuforest.boosting.booster import Booster, Losses
 
@@ -9,25 +12,39 @@ Callback = Callable[[int, Losses], object]
 
 
 def train(
-    booster: Booster, count: int, callbacks: Sequence[Callback], run_ahead: bool = True
+    booster: Booster,
+    count: int,
+    callbacks: Sequence[Callback],
+    run_ahead: bool,
+    before_round: Callable[[], None],
 ) -> int:
     """Run up to `count` rounds, and give how many were wanted.
 
     Callbacks that read the parts' raw predictions must turn `run_ahead` off.
     """
-    done = 0
-    for done, losses in enumerate(booster.rounds(count, run_ahead), 1):
+    rounds = booster.rounds(count, run_ahead)
+    for done in range(1, count + 1):
+        before_round()
+        losses = next(rounds)
         answers = [callback(done, losses) for callback in callbacks]
         if any(answers):
-            break
-    return done
+            return done
+    return count
 
 
-def early_stopping(scores: list[float], patience: int, tolerance: float) -> Callback:
-    """Stop once `patience` rounds fail to beat the one before, in a growing list."""
+class EarlyStopping(NamedTuple):
+    """Watches a list of scores, to which an earlier callback adds each round's."""
 
-    def has_stalled(done: int, losses: Losses) -> bool:
-        first, *later = scores[-patience - 1 :]
-        return len(later) == patience and not max(later) > first + tolerance
+    scores: list[float]
+    patience: int
+    tolerance: float
 
-    return has_stalled
+    def has_stalled(self, done: int, losses: Losses) -> bool:
+        """Tell whether `patience` rounds have failed to beat the one before them."""
+        first, *later = self.scores[-self.patience - 1 :]
+        return len(later) == self.patience and not max(later) > first + self.tolerance
+
+    def best(self, lowest: int, done: int) -> int:
+        """Give the first best of this run's rounds from `lowest` on; 0 is its start."""
+        scores = np.array(self.scores[lowest - done - 1 :])
+        return lowest + int(np.argmax(np.where(np.isnan(scores), -np.inf, scores)))

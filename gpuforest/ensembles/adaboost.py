@@ -4,14 +4,14 @@ Row weights are kept as logarithms, so they stay finite however far they spread.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gpuforest.arrays import Array
 from gpuforest.data.table import Table
-from gpuforest.ensembles.bagging import Progress, votes
+from gpuforest.ensembles.bagging import votes
 from gpuforest.ensembles.sampling import Bags
 from gpuforest.formulas.elementary import HUGE, exp, log
 from gpuforest.formulas.primitives import Value, where
@@ -86,10 +86,10 @@ def adaboost(
     weights: Array | None = None,
     tree_weights: Array | None = None,
     loss: RegressionLoss = "linear",
-    progress: Progress | None = None,
-) -> AdaBoosted:
+) -> Iterator[Callable[[], AdaBoosted]]:
     """Boost while trees beat chance. A regression grows them on weighted bootstraps.
 
+    After each tree this yields a maker of the result so far.
     `tree_weights`, such as a tree's class weights, count in growth but not in errors.
     """
     rows, plan = cart.data.n_rows, cart.plan
@@ -105,6 +105,11 @@ def adaboost(
     archive = Archive(kernels, plan.channels, plan.search.has_categories)
     strengths: list[float] = []
     errors: list[float] = []
+
+    def so_far() -> AdaBoosted:
+        model = Model(cart.data.model_binning, archive.trees(), np.zeros(plan.channels))
+        return AdaBoosted(model.compacted(), np.array(strengths), np.array(errors))
+
     for number in range(rounds):
         weights, log_total = _relative(kernels, logs)
         logs = logs - log_total
@@ -141,13 +146,10 @@ def adaboost(
         archive.add(draft)
         strengths.append(strength)
         errors.append(error)
-        if progress is not None:
-            progress(1)
+        yield so_far
         if is_perfect or is_chance:
             break
         logs = logs + strength * losses
-    model = Model(cart.data.model_binning, archive.trees(), np.zeros(plan.channels))
-    return AdaBoosted(model.compacted(), np.array(strengths), np.array(errors))
 
 
 def weighted_median(kernels: Kernels, predictions: Array, strengths: Array) -> Array:

@@ -1,5 +1,6 @@
 """Independent trees, grown in batches: a single tree, bagging, and the forests."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -15,7 +16,8 @@ from gpuforest.tree.rescaling import count_passes
 from gpuforest.tree.sums import group_sums
 from gpuforest.tree.trees import Collector, Trees
 
-Progress = Callable[[int], object]  # Told how many more trees are done.
+# Gets a maker of the model so far, after each tree. A true answer ends the fit there.
+Progress = Callable[[Callable[[], Model]], bool]
 
 
 def batches(kernels: Kernels, trees: range, rows: int, tree_bytes: int) -> list[range]:
@@ -78,19 +80,26 @@ def grow_forest(
         del grower  # Its arrays make room for the finished trees.
         return assemble(own, draft)
 
-    def grow_the_rest() -> None:
+    def first(count: int, is_last: bool = False) -> Model:
+        own = collector.trees()
+        if count < own.n_trees or not is_last:  # The collector's arrays yet move.
+            own = own.section(0, count).moved(np.copy)
+        model = Model(cart.data.model_binning, own, np.zeros(cart.plan.channels))
+        return model.compacted(in_place=True)
+
+    def grow_the_rest() -> int:
         rest = trees[collector.n_trees :]
         jobs = batches(kernels, rest, rows, cart.plan.bytes_per_tree(rows))
         for part in kernels.map(grow, jobs):
+            before = collector.n_trees
             collector.add(part, kernels.download)
-            if progress is not None:
-                progress(part.n_trees)
             del part  # The next batch needs its room.
+            for count in range(before + 1, collector.n_trees + 1):
+                if progress is not None and progress(functools.partial(first, count)):
+                    return count
+        return len(trees)
 
-    kernels.retrying(grow_the_rest)
-    baseline = np.zeros(cart.plan.channels)
-    model = Model(cart.data.model_binning, collector.trees(), baseline)
-    return model.compacted(in_place=True)
+    return first(kernels.retrying(grow_the_rest), is_last=True)
 
 
 def votes(

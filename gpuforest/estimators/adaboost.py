@@ -13,10 +13,11 @@ from gpuforest.estimators import parameters as valid
 from gpuforest.estimators.ensemble import WithMembers
 from gpuforest.estimators.parameters import at_least, one_of, parameter, with_parameters
 from gpuforest.estimators.tasks import Regressor, ScoringClassifier
-from gpuforest.estimators.training import product
+from gpuforest.estimators.training import Given, product
 from gpuforest.estimators.trees import DecisionTree, chosen_tree
-from gpuforest.fitted import Additive
+from gpuforest.fitted import Additive, Fitted
 from gpuforest.kernels.base import Kernels
+from gpuforest.tree.model import Model
 
 
 @with_parameters
@@ -47,15 +48,27 @@ class _AdaBoost(WithMembers):
             class_weights = training.class_weights(template._class_weight_choice())
             weights = product(training.weights, class_weights)
             cart = template._cart(training, weights, prices_levels=True)
-            with self._progress(self.n_estimators, "tree") as progress:
-                size = (int(self.n_estimators), float(self.learning_rate))
-                rows = (training.weights, class_weights)
-                model, strengths, errors = adaboost.adaboost(
-                    training.kernels, cart, *size, *rows, self._row_loss(), progress
-                )
-        link = {(): "identity", (2,): "logit"}.get(training.class_counts, "softmax")
-        attributes = {"estimator_weights_": strengths, "estimator_errors_": errors}
-        return self._adopt(training.fitted(model, link=link, attributes=attributes))
+            link = {(): "identity", (2,): "logit"}.get(training.class_counts, "softmax")
+            size = (int(self.n_estimators), float(self.learning_rate))
+            rows = (training.weights, class_weights)
+
+            def state() -> Fitted:
+                model, strengths, errors = so_far()
+                kept = {"estimator_weights_": strengths, "estimator_errors_": errors}
+                return training.fitted(model, link=link, attributes=kept)
+
+            with self._progress(
+                Given(X, y, sample_weight), size[0], "tree"
+            ) as progress:
+                for so_far in adaboost.adaboost(  # noqa: B007 (`state` reads it)
+                    training.kernels, cart, *size, *rows, self._row_loss()
+                ):
+                    if progress.end(state):
+                        break
+                return self._finish(state())
+
+    def _cut_attributes(self, fitted: Fitted, model: Model) -> dict[str, Any]:
+        return {name: own[: model.n_rounds] for name, own in fitted.attributes.items()}
 
     @property
     def _strengths(self) -> Array:

@@ -1,7 +1,7 @@
 """Averages of independent trees: what bagging, forests and extra trees share."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
@@ -19,16 +19,19 @@ from gpuforest.estimators.ensemble import WithMembers
 from gpuforest.estimators.importance import oob_permutation_importance
 from gpuforest.estimators.out_of_bag import oob_attributes, tally_out_of_bag
 from gpuforest.estimators.parameters import at_least, parameter, with_parameters
+from gpuforest.estimators.progress import Progress
 from gpuforest.estimators.sklearn_private import Interval, RealNotInt
-from gpuforest.estimators.training import Training, product
+from gpuforest.estimators.training import Given, Training, product
 from gpuforest.estimators.tree_view import visited_nodes
 from gpuforest.estimators.trees import DecisionTree, tree_like
-from gpuforest.explain.state import SAMPLE_WEIGHT
+from gpuforest.explain.state import CALIBRATION, LEAF_TARGETS, SAMPLE_WEIGHT
 from gpuforest.fitted import Additive, Fitted
 from gpuforest.kernels.base import Kernels
 from gpuforest.kernels.choice import choose_kernels
 from gpuforest.tree.model import Model
 from gpuforest.tree.sums import exact_sum
+
+_OF_ALL_TREES = ("oob_score_", "oob_prediction_", "oob_decision_function_")
 
 
 class Grown(NamedTuple):
@@ -162,7 +165,7 @@ class Bagged(WithMembers):
             warnings.warn(
                 "Warm-start fitting without increasing n_estimators does not fit new "
                 "trees.",
-                stacklevel=4,
+                stacklevel=3,
             )
         return range(grown, self.n_estimators)
 
@@ -192,33 +195,41 @@ class Bagged(WithMembers):
         """Give what a subclass keeps about the leaves, old and new."""
         return {}
 
-    def _with_new_trees(self, training: Training, groups: Any) -> Fitted:
-        trees, previous = self._new_trees(training.previous), training.previous
+    def _with_new_trees(
+        self, training: Training, groups: Any, trees: range, progress: Progress
+    ) -> Fitted:
         kernels, weights = training.kernels, self._weights(training)
         bags, factors = self._bags(training, weights, groups)
         is_mixed = self._has_mixed_bags(training, bags)
-        if previous is not None and not trees:
-            return previous
+        if training.previous is not None and not trees:
+            return replace(training.previous, votes=self._votes())
         template = self._template()
         cart = template._cart(training, weights, self._feature_bags(training))
         choice = template._class_weight_choice()
         balances = self.bootstrap and choice == "balanced_subsample"
-        with self._progress(len(trees), "tree") as progress:
-            model = grow_forest(kernels, cart, trees, factors, bags, balances, progress)
-        grown = Grown(model, trees.start, bags, factors)
-        attributes = self._leaf_state(training, grown)
+        attributes: dict[str, Any] = {}
         if not is_mixed and bags is None:
             attributes["_n_rows"] = training.table.n_rows
         elif not is_mixed and (factors is not None or weights is not training.weights):
             own, ones = training.weights, np.ones(training.table.n_rows)
             attributes[SAMPLE_WEIGHT] = ones if own is None else to_host(own).copy()
-        return training.fitted(
-            grown.model,
-            bags=None if is_mixed else bags,
-            has_mixed_bags=is_mixed,
-            feature_bags=self._feature_bags(training),
-            attributes=attributes,
-        )
+
+        def state(model: Model, **more: Any) -> Fitted:
+            return training.fitted(
+                model,
+                votes=self._votes(),
+                bags=None if is_mixed else bags,
+                has_mixed_bags=is_mixed,
+                feature_bags=self._feature_bags(training),
+                attributes=more | attributes,
+            )
+
+        def report(so_far: Callable[[], Model]) -> bool:
+            return progress.end(lambda: state(so_far()))
+
+        model = grow_forest(kernels, cart, trees, factors, bags, balances, report)
+        grown = Grown(model, trees.start, bags, factors)
+        return state(model, **self._leaf_state(training, grown))
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None
@@ -229,12 +240,27 @@ class Bagged(WithMembers):
         proportion to their rows' mean weight.
         """
         with self._training(X, y, sample_weight, self.warm_start) as training:
-            fitted = self._with_new_trees(training, groups)
-            fitted = replace(fitted, votes=self._votes())
-            if self.oob_score:
-                scores = self._out_of_bag(training, fitted)
-                fitted = replace(fitted, attributes=fitted.attributes | scores)
-        return self._adopt(fitted)
+            trees = self._new_trees(training.previous)
+            given = Given(X, y, sample_weight)
+            with self._progress(given, len(trees), "tree") as progress:
+                fitted = self._with_new_trees(training, groups, trees, progress)
+                if self.oob_score:
+                    scores = self._out_of_bag(training, fitted)
+                    fitted = replace(fitted, attributes=fitted.attributes | scores)
+                return self._finish(fitted)
+
+    def _cut_attributes(self, fitted: Fitted, model: Model) -> dict[str, Any]:
+        """Of the out-of-bag figures, only the curve tells of fewer trees."""
+        kept = {
+            name: item[: model.n_rounds] if name == "oob_curve_" else item
+            for name, item in fitted.attributes.items()
+            if name not in (*_OF_ALL_TREES, *CALIBRATION)
+        }
+        _, starts, entries = LEAF_TARGETS
+        if starts in kept:
+            kept[starts] = kept[starts][: model.trees.values.size + 1]
+            kept[entries] = kept[entries][: kept[starts][-1]]
+        return kept
 
     def _out_of_bag(self, training: Training, fitted: Fitted) -> dict[str, Any]:
         tally = tally_out_of_bag(training, fitted, _averaged_model(fitted))

@@ -1,43 +1,32 @@
 """What Friedman's and Newton's boosters share: setting up the loop, and its result."""
 
-import copy
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
+
 from gpuforest.arrays import Array, to_host
-from gpuforest.boosting.booster import Booster
-from gpuforest.boosting.custom import CustomLoss, CustomObjective
+from gpuforest.boosting.booster import Booster, Losses
+from gpuforest.boosting.custom import CustomLoss, CustomObjective, read_side_data
 from gpuforest.boosting.data import Part, Rows, Sample, bin_samples, split_off, taken
 from gpuforest.boosting.objectives import Objective, named_objective
-from gpuforest.boosting.train import Callback, train
+from gpuforest.boosting.train import Callback, EarlyStopping, train
+from gpuforest.data import expand_class_weight, read_weights
 from gpuforest.estimators import parameters as valid
-from gpuforest.estimators.base import squeezed
+from gpuforest.estimators.base import on_one_state, squeezed
+from gpuforest.estimators.curves import Curves, Run, read_eval_set
 from gpuforest.estimators.ensemble import Ensemble
 from gpuforest.estimators.parameters import parameter, with_parameters
-from gpuforest.estimators.training import Training
+from gpuforest.estimators.training import Given, Training, product
 from gpuforest.fitted import Fitted
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.model import Model
 from gpuforest.tree.plan import Plan
 from gpuforest.tree.rules import Rules
+from gpuforest.tree.sums import exact_mean
 
 IDENTITY_LOSSES = ("squared_error", "absolute_error", "huber", "quantile")
-
-
-@dataclass(frozen=True)
-class Run:
-    """A booster at work, and what makes a fitted state of its trees."""
-
-    training: Training
-    booster: Booster
-    baseline: Array
-
-    def fitted(self, rounds: int, **others: Any) -> Fitted:
-        """Give the state after this many of the run's own rounds."""
-        binning = self.booster.parts[0].data.model_binning
-        model = Model(binning, self.booster.trees(rounds), self.baseline).compacted()
-        return self.training.fitted(model, link=self.booster.objective.link, **others)
 
 
 @with_parameters
@@ -48,12 +37,15 @@ class Boosted(Ensemble):
     subsample: The share of the rows that each round draws, without replacement.
     tol: The least improvement that early stopping counts as one. Where a regression's
         loss starts below 1, this is a share of that loss.
+    eval_metric: What `eval_scores_` holds for each validation set: "loss", a scorer's
+        name, a list of those, or a dict of them and of scorers. None is the loss.
     warm_start: Keep the trees of the last fit, and add to them.
     """
 
     learning_rate: float = parameter(0.1, valid.POSITIVE)
     subsample: float = parameter(1.0, valid.between(0.0, 1.0, "right"))
     tol: float = parameter(1e-4, valid.NOT_NEGATIVE)
+    eval_metric: Any = parameter(None, str, list, tuple, dict, None)
     warm_start: bool = parameter(False, "boolean")
 
     def _loss_shape(self) -> float:
@@ -95,16 +87,58 @@ class Boosted(Ensemble):
     ) -> Rows:
         targets = kernels.xp.astype(targets, kernels.xp.float64, copy=False)
         fields = self._read_extras(kernels, extras, targets.shape[0])
+        if (side_data := extras.get("side_data")) is not None:
+            if not isinstance(self.loss, CustomLoss):
+                raise ValueError(
+                    "side_data is for a CustomLoss; no other loss reads it."
+                )
+            fields["side"] = read_side_data(kernels, side_data, targets.shape[0])
         return Rows(kernels.asarray(targets), weights, **fields)
+
+    def _sample(self, training: Training, given: Given, name: str) -> Sample:
+        """Check and weigh rows that are only scored."""
+        kernels, choice = training.kernels, self._class_weight_choice()
+        table = training.schema.read(given.X, type(self).__name__)
+        own = read_weights(given.sample_weight, table.n_rows, name)
+        active = None if own is None else own > 0.0
+        targets = self._read_y(given.y, table.n_rows, active, training.classes)[1]
+        if (width := targets.shape[1]) != (wanted := training.targets.shape[1]):
+            raise ValueError(f"y has {width} outputs in validation, and had {wanted}.")
+        targets = kernels.asarray(targets)
+        weights = own = None if own is None else kernels.asarray(own)
+        if choice is not None and training.classes is not None:
+            basis = None if own is None else kernels.xp.sign(own)
+            factors = expand_class_weight(choice, training.classes, targets, basis)
+            weights = product(own, kernels.asarray(factors))
+        rows = self._rows(kernels, targets, weights, given.extras)
+        return Sample(given.X, table, rows, own)
+
+    def _named_samples(
+        self, training: Training, given: Given, own: list[Sample], eval_set: Any
+    ) -> dict[str, Sample]:
+        """Give the training rows, any that early stopping watches, and `eval_set`."""
+        samples = dict(zip(("", "validation"), own, strict=False))
+        for name, rows in read_eval_set(eval_set, given).items():
+            if name in samples:
+                raise ValueError(f"eval_set cannot have the name {name!r} in this fit.")
+            try:
+                samples[name] = self._sample(training, rows, "sample_weight")
+            except ValueError as error:
+                raise ValueError(f"In eval_set[{name!r}]: {error}") from error
+        side = samples[""].rows.side.keys()
+        if any(sample.rows.side.keys() != side for sample in samples.values()):
+            raise ValueError("Every validation set needs the same side_data as X has.")
+        if self.eval_metric is not None and len(samples) == 1:
+            raise ValueError("eval_metric needs an eval_set, or early stopping's rows.")
+        return samples
 
     def _split_off(self, training: Training, sample: Sample) -> list[Sample]:
         choice = (training.seed, self.validation_fraction, self._strata(training))
         return split_off(training.kernels, sample, *choice)
 
-    def _rounds_left(
-        self, training: Training, objective: Objective, name: str, wanted: int
-    ) -> int:
-        """Give what a warm start leaves of the rounds that parameter `name` wants."""
+    def _rounds_left(self, training: Training, objective: Objective) -> int:
+        """Give what a warm start leaves of the rounds that are wanted."""
+        name, wanted = self._size_parameter, vars(self)[self._size_parameter]
         if (previous := training.previous) is None:
             return int(wanted)
         if previous.link != objective.link:
@@ -159,15 +193,77 @@ class Boosted(Ensemble):
         return Run(training, booster, baseline)
 
     def _train(
-        self, run: Run, count: int, callbacks: list[Callback], run_ahead: bool
-    ) -> int:
-        with self._progress(count, "round") as progress:
-            watchers = [lambda done, losses: progress(1) and False, *callbacks]
-            return train(run.booster, count, watchers, run_ahead)
+        self,
+        given: Given,
+        curves: Curves,
+        count: int,
+        state: Callable[[int], Fitted],
+        stopping: EarlyStopping | None,
+        monitor: Callback | None = None,
+        last_step: Callable[[Fitted], Fitted] = lambda fitted: fitted,
+        **metadata: Any,
+    ) -> Self:
+        """Boost, and adopt the result. `state` gives the fit after some new rounds."""
+        previous = curves.run.training.previous
+        before = 0 if previous is None else previous.model.n_rounds
 
-    def _snapshot(self, fitted: Fitted) -> Self:
-        """Give a copy that holds the fit so far, to show to the user's callback."""
-        return copy.copy(self)._adopt(fitted)
+        def so_far(done: int) -> Fitted:
+            fitted, best = state(done), None
+            if stopping is not None:
+                best = before + stopping.best(0 if before else 1, done)
+            own = {"best_iteration_": best, "_rounds_run": before + done}
+            fitted.attributes.update(curves.attributes(), **own)
+            return fitted
+
+        with self._progress(given, count, "round", **metadata) as progress:
+
+            def report(done: int, losses: Losses) -> bool:
+                return progress.end(lambda: so_far(done), curves.latest)
+
+            callbacks: list[Callback] = [curves.record, report]
+            callbacks += [stopping.has_stalled] if stopping else []
+            callbacks += [monitor] if monitor else []
+            run_ahead = monitor is None and not curves.reads_predictions
+            booster = curves.run.booster
+            fitted = so_far(train(booster, count, callbacks, run_ahead, progress.begin))
+            if (best := fitted.attributes["best_iteration_"]) is not None:
+                fitted = self._first_rounds(fitted, best)
+            fitted = replace(fitted, model=fitted.model.compacted())
+            return self._finish(last_step(fitted))
+
+    def _last_round(self, fitted: Fitted) -> int:
+        """Give the round at which the curves end, which the model may end before."""
+        return int(fitted.attributes.get("_rounds_run", fitted.model.n_rounds))
+
+    def _cut_attributes(self, fitted: Fitted, model: Model) -> dict[str, Any]:
+        return fitted.attributes | {"_rounds_run": self._last_round(fitted)}
+
+    @on_one_state
+    def _staged_losses(self, given: Given) -> tuple[str, Array]:
+        """Give the name of the loss, and its mean on some rows after each round."""
+        self._check_parameters()
+        fitted, (kernels, table) = self._fitted, self._open(given.X)
+        with kernels.activate():
+            targets = self._read_y(given.y, table.n_rows, None, fitted.classes)[1]
+            own = (fitted.classes, kernels.asarray(targets), None, table.n_rows)
+            training = Training(kernels, fitted.schema, table, *own, fitted.seed, None)
+            objective, losses = self._objective(training), []
+            rows = self._sample(training, given, "sample_weight").rows
+            rows = objective.prepare(kernels, rows)
+            for raw in self._raw_stages(kernels, table, given.X):
+                raw = raw if rows.offsets is None else raw + rows.offsets
+                objective.adapt(kernels, rows, raw)
+                values = objective.losses(kernels, rows, raw)
+                losses.append(exact_mean(kernels, values, rows.weights))
+        return objective.name, np.array(losses)
+
+    @property
+    def eval_scores_(self) -> dict[str, dict[str, Array]]:
+        """By validation set and metric: before the fit, and after each round."""
+        kept, scores = self._fitted.attributes, dict[str, dict[str, Array]]()
+        for line, (sample, metric) in enumerate(kept.get("_eval_names", ())):
+            scores.setdefault(str(sample), {})[str(metric)] = kept["_eval_scores"][line]
+        return scores
 
     @property
     def n_trees_per_iteration_(self) -> int:

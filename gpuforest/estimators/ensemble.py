@@ -1,15 +1,22 @@
-"""What ensembles share: progress, staged predictions, and their trees as estimators."""
+"""What ensembles share: callbacks, stages, and their trees as estimators."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Self
+
+from sklearn.callback import CallbackSupportMixin
 
 from gpuforest.arrays import Array
 from gpuforest.data import Table
 from gpuforest.data.libraries import on_host
-from gpuforest.ensembles.bagging import Progress
 from gpuforest.estimators.base import Estimator, Finish, on_one_state
 from gpuforest.estimators.parameters import parameter, with_parameters
+from gpuforest.estimators.progress import Progress
+from gpuforest.estimators.sklearn_private import without_task
+from gpuforest.estimators.training import Given
 from gpuforest.estimators.trees import DecisionTree
 from gpuforest.fitted import Fitted
 from gpuforest.kernels.base import Kernels
@@ -49,23 +56,56 @@ def as_member(template: DecisionTree, whole: Fitted, model: Model) -> DecisionTr
 
 
 @with_parameters
-class Ensemble(Estimator):
+class Ensemble(Estimator, CallbackSupportMixin):
     """Many trees.
 
-    verbose: If positive, show a progress bar with the time left.
+    verbose: If positive, show a progress bar with the time left and the last scores.
     """
 
     verbose: int = parameter(0, "verbose")
 
-    @contextmanager
-    def _progress(self, total: int, unit: str) -> Iterator[Progress]:
-        if not self.verbose:
-            yield lambda count: None
-            return
-        from tqdm.auto import tqdm
+    _size_parameter = "n_estimators"
 
-        with tqdm(total=total, desc=type(self).__name__, unit=unit) as bar:
-            yield bar.update
+    def _progress(
+        self, given: Given, total: int, unit: str, **metadata: Any
+    ) -> AbstractContextManager[Progress]:
+        metadata["sample_weight"] = given.sample_weight
+        return Progress(self, given, metadata, unit).watching(total)
+
+    def _snapshot(self, fitted: Fitted) -> Self:
+        """Give a copy that holds the fit so far, to show to the user's code."""
+        twin = copy.copy(self)
+        twin.__dict__ = without_task(twin.__dict__)
+        return twin._adopt(fitted)
+
+    def _finish(self, fitted: Fitted) -> Self:
+        """Adopt a fit's result, without the copies that the fit put on its device."""
+        return self._adopt(replace(fitted, model=replace(fitted.model)))
+
+    def _cut_attributes(self, fitted: Fitted, model: Model) -> dict[str, Any]:
+        """Give the attributes that suit a model of the state's first rounds."""
+        return fitted.attributes
+
+    def _first_rounds(self, fitted: Fitted, rounds: int) -> Fitted:
+        whole = fitted.model
+        if rounds == whole.n_rounds:
+            return fitted
+        model = whole.section(0, rounds * whole.trees_per_round)
+        model = replace(model, baseline=whole.baseline)
+        attributes = self._cut_attributes(fitted, model)
+        return replace(fitted, model=model, attributes=attributes)
+
+    @on_one_state
+    def truncated(self, rounds: int) -> Self:
+        """Give a copy with just the first trees, or the first rounds of boosting."""
+        most = self._fitted.model.n_rounds
+        if not isinstance(rounds, Integral) or not 1 <= int(rounds) <= most:
+            raise ValueError(
+                f"rounds must be a whole number from 1 to the {most} that this "
+                f"{type(self).__name__} has; got {rounds!r}."
+            )
+        setattr(self, self._size_parameter, int(rounds))
+        return self._adopt(self._first_rounds(self._fitted, int(rounds)))
 
     def _raw_stages(self, kernels: Kernels, table: Table, X: Any) -> Iterator[Array]:
         """Yield the raw predictions after each round."""

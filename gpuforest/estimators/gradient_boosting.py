@@ -11,16 +11,18 @@ from gpuforest.boosting.booster import Losses
 from gpuforest.boosting.custom import CustomLoss
 from gpuforest.boosting.data import Sample
 from gpuforest.boosting.objectives import Objective
+from gpuforest.boosting.train import EarlyStopping
 from gpuforest.data import Table, like_input
 from gpuforest.estimators import parameters as valid
 from gpuforest.estimators.base import on_one_state
-from gpuforest.estimators.boosted import IDENTITY_LOSSES, Boosted, Run
+from gpuforest.estimators.boosted import IDENTITY_LOSSES, Boosted
+from gpuforest.estimators.curves import Curves, Run
 from gpuforest.estimators.ensemble import as_member
 from gpuforest.estimators.initial import constant_estimator, fit_initial, initial_raw
 from gpuforest.estimators.parameters import at_least, one_of, parameter, with_parameters
 from gpuforest.estimators.sklearn_private import HasMethods, InvalidParameterError
 from gpuforest.estimators.tasks import Regressor, ScoringClassifier
-from gpuforest.estimators.training import Training
+from gpuforest.estimators.training import Given, Training
 from gpuforest.estimators.trees import DecisionTree, tree_like
 from gpuforest.explain.shap import Cover
 from gpuforest.fitted import Additive, Fitted
@@ -35,8 +37,8 @@ class _GradientBoosting(Boosted):
 
     n_estimators: The most rounds of boosting.
     learning_rate: A factor on each tree's values.
-    n_iter_no_change: Stop at a round whose validation loss beats none of this many
-        before it. None turns early stopping off.
+    n_iter_no_change: Stop when none of this many rounds has beaten the validation loss
+        before them, and keep the rounds up to the best. None turns that off.
     validation_fraction: The share of the rows that early stopping holds out.
     init: Where boosting starts: None for the best constant, "zero", or an estimator, a
         copy of which is fitted first.
@@ -72,7 +74,14 @@ class _GradientBoosting(Boosted):
             )
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, monitor: Monitor | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        monitor: Monitor | None = None,
+        *,
+        eval_set: Any = None,
+        side_data: Any = None,
     ) -> Self:
         """Boost. This sets `train_score_`, the loss on each round's subsample.
 
@@ -81,69 +90,67 @@ class _GradientBoosting(Boosted):
 
         `monitor(round, estimator, details)` stops the fit by returning True. It gets a
         copy fitted up to that round, and a dict with the rows' `raw_predictions`.
+
+        `eval_set` lists (X, y) pairs to score in `eval_scores_`. `side_data` is a dict
+        of arrays for a CustomLoss.
         """
+        given = Given(X, y, sample_weight, {"side_data": side_data})
         with self._training(X, y, sample_weight, self.warm_start) as training:
+            kernels, own = training.kernels, training.weights
             objective = self._objective(training)
-            rows = self._rows(training.kernels, training.targets, training.weights, {})
+            rows = self._rows(kernels, training.targets, own, given.extras)
             objective.check(rows)
-            wanted = ("n_estimators", self.n_estimators)
-            if not (count := self._rounds_left(training, objective, *wanted)):
+            if not (count := self._rounds_left(training, objective)):
                 return self
-            samples = [Sample(X, training.table, rows, training.weights)]
-            if self.n_iter_no_change is not None:
+            samples = [Sample(X, training.table, rows, own)]
+            if (patience := self.n_iter_no_change) is not None:
                 samples = self._split_off(training, samples[0])
-            is_weighted = sample_weight is not None
-            run, init = self._start_from_init(training, objective, samples, is_weighted)
+            named = self._named_samples(training, given, samples, eval_set)
+            run, init = self._start_from_init(training, objective, list(named.values()))
+            curves, stopping = Curves(self, run, named), None
+            scores = [curves.curve(number) for number in range(len(samples))]
+            curves.start()
             # scikit-learn reports the squared error and the binomial deviance in full.
             is_halved = self.loss in ("squared_error", "log_loss")
             scale = 2.0 if is_halved and objective.outputs == 1 else 1.0
-            history = [run.booster.track_losses()]
-            size = 1.0 if self._is_classifier else abs(scale * history[0].parts[0])
-            tol, patience = self.tol * min(1.0, size), self.n_iter_no_change
+            if patience is not None:
+                first = (kernels, run.booster.parts[0].rows, -scale * scores[0][0])
+                tol = self.tol * min(1.0, objective.loss_scale(*first)) / scale
+                stopping = EarlyStopping(scores[1], int(patience), tol)
 
-            def so_far() -> Fitted:
-                attributes = self._scores_of(history, scale, training.previous)
-                return run.fitted(len(history) - 1, attributes=attributes, init=init)
+            def state(done: int) -> Fitted:
+                attributes = self._scores_of(curves.history, scale, training.previous)
+                return run.fitted(done, attributes=attributes, init=init)
 
-            def watch(done: int, losses: Losses) -> bool:
-                history.append(losses)
-                if monitor is not None:
-                    raw = training.kernels.xp.asarray(
-                        run.booster.parts[0].raw, copy=True
-                    )
-                    details = {"raw_predictions": like_input(raw, X)}
-                    number = self.n_estimators - count + done - 1
-                    if monitor(number, self._snapshot(so_far()), details):
-                        return True
-                if patience is None or done <= patience:
-                    return False
-                *before, last = (
-                    scale * own.parts[1] for own in history[-patience - 1 :]
-                )
-                return not last + tol < max(before)
+            def watch(done: int, losses: Losses) -> Any:
+                raw = kernels.xp.asarray(run.booster.parts[0].raw, copy=True)
+                number = self.n_estimators - count + done - 1
+                details = {"raw_predictions": like_input(raw, X)}
+                return monitor and monitor(number, self._snapshot(state(done)), details)
 
-            self._train(run, count, [watch], run_ahead=monitor is None)
-            fitted = so_far()
-        return self._adopt(fitted)
+            watcher = None if monitor is None else watch
+            return self._train(given, curves, count, state, stopping, watcher)
 
     def _start_from_init(
         self,
         training: Training,
         objective: Objective,
         samples: list[Sample],
-        is_weighted: bool,
     ) -> tuple[Run, Any]:
         """Also give the fitted `init`, if that is an estimator."""
         kernels, previous, X = training.kernels, training.previous, samples[0].X
         weights, init = samples[0].masked_weights(kernels), previous and previous.init
         if previous is None and self.init not in (None, "zero"):
-            init = fit_initial(self.init, X, training, weights, is_weighted)
+            init = fit_initial(
+                self.init, X, training, weights, training.weights is not None
+            )
         if init is not None:
-            offsets = kernels.asarray(initial_raw(init, X, objective.link))
-            rows = replace(samples[0].rows, offsets=offsets)
-            samples = [sample._replace(rows=rows) for sample in samples]
+            for place, sample in enumerate(samples):
+                offsets = kernels.asarray(initial_raw(init, sample.X, objective.link))
+                rows = replace(sample.rows, offsets=offsets)
+                samples[place] = sample._replace(rows=rows)
         size = training.n_active
-        if len(samples) > 1:
+        if samples[0].mask is not None:
             size = int(kernels.xp.count_nonzero(weights))
         features = training.schema.n_features
         rules = self._template()._rules(size, features, prices_levels=True)
@@ -157,8 +164,10 @@ class _GradientBoosting(Boosted):
         earlier = previous.attributes if previous else {}
         training = scale * np.array([losses.parts[0] for losses in history])
         out_of_bag = scale * np.array([losses.out_of_bag for losses in history])
-        if "oob_score_" in earlier and not np.isnan(earlier["oob_score_"]):
-            out_of_bag[0] = earlier["oob_score_"]
+        unknown = np.full(previous.model.n_rounds if previous else 0, np.nan)
+        last = earlier.get("oob_scores_", unknown)[len(unknown) - 1 : len(unknown)]
+        if not np.isnan(last).all():
+            out_of_bag[:1] = last
         new = {
             "train_score_": training[1:],
             "_learning_rates": np.full(len(history) - 1, float(self.learning_rate)),
@@ -168,9 +177,8 @@ class _GradientBoosting(Boosted):
                 "oob_scores_": out_of_bag[1:],
                 "oob_improvement_": -np.diff(out_of_bag),
             }
-        unknown = np.full(previous.model.n_rounds if previous else 0, np.nan)
         attributes: dict[str, Any] = {
-            name: np.concatenate([earlier.get(name, unknown), values])
+            name: np.concatenate([earlier.get(name, unknown)[: len(unknown)], values])
             for name, values in new.items()
         }
         if "oob_scores_" in attributes:
@@ -187,10 +195,11 @@ class _GradientBoosting(Boosted):
         return kernels.asarray(initial_raw(self._fitted.init, X, self._fitted.link))
 
     def _raw(self, kernels: Kernels, table: Table, X: Any) -> Array:
-        totals = self._fitted.model.totals(kernels, table)
-        return (
-            totals if self._fitted.init is None else totals + self._offsets(kernels, X)
-        )
+        fitted = self._fitted
+        if (known := fitted.cache.get("scored")) is not None and known[0] is X:
+            return kernels.asarray(known[1].copy())
+        totals = fitted.model.totals(kernels, table)
+        return totals if fitted.init is None else totals + self._offsets(kernels, X)
 
     def _raw_stages(self, kernels: Kernels, table: Table, X: Any) -> Iterator[Array]:
         offsets = 0.0 if self._fitted.init is None else self._offsets(kernels, X)
@@ -203,7 +212,7 @@ class _GradientBoosting(Boosted):
 
     @property
     def n_estimators_(self) -> int:
-        """The rounds that were fitted."""
+        """The rounds in the model."""
         return self._fitted.model.n_rounds
 
     @property

@@ -23,15 +23,22 @@ def fit(
     X_val: Any = None,
     y_val: Any = None,
     sample_weight_val: Any = None,
+    eval_set: Any = None,
+    side_data: Any = None,
+    side_data_val: Any = None,
 ) -> Model:
     """Boost. Early stopping watches X_val and y_val, if they are given.
 
     It sets `train_score_` and `validation_score_`, which hold the score (by default
     minus the loss) before the first round and after each. A scorer gets the rows'
     own weights, and no class weights. A warm start on other data begins them anew.
+
+    `eval_set` lists (X, y) pairs to score in `eval_scores_`; they do not affect the
+    model. `side_data` is a dict of arrays for a CustomLoss.
     """
-    validation = Given(X_val, y_val, sample_weight_val)
-    return self._fit(Given(X, y, sample_weight), validation)
+    validation = Given(X_val, y_val, sample_weight_val, {"side_data": side_data_val})
+    given = Given(X, y, sample_weight, {"side_data": side_data})
+    return self._fit(given, validation, eval_set)
 
 
 @with_parameters

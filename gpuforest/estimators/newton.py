@@ -2,25 +2,25 @@
 
 import itertools
 import math
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.metrics import check_scoring
 
 from gpuforest.arrays import Array
-from gpuforest.boosting.booster import Losses
-from gpuforest.boosting.data import Rows, Sample
+from gpuforest.boosting.data import Part, Rows, Sample
 from gpuforest.boosting.objectives import Objective, lowest_decile
-from gpuforest.boosting.train import Callback, early_stopping
-from gpuforest.data import Schema, Table, expand_class_weight, read_weights
+from gpuforest.boosting.train import EarlyStopping
+from gpuforest.data import Schema, Table
 from gpuforest.data.counting import count_codes, sum_by_code
 from gpuforest.estimators import parameters as valid
-from gpuforest.estimators.boosted import Boosted, Run
+from gpuforest.estimators.boosted import Boosted
+from gpuforest.estimators.curves import LOSS, Curves
 from gpuforest.estimators.parameters import at_least, one_of, parameter, with_parameters
-from gpuforest.estimators.scorers import Scored
 from gpuforest.estimators.training import Given, Training, product
 from gpuforest.estimators.trees import DecisionTree
+from gpuforest.fitted import Fitted
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.model import Model
 from gpuforest.tree.rules import Rules
@@ -29,7 +29,7 @@ from gpuforest.tree.sums import exact_mean
 _LARGE_TABLE = 10_000  # More rows stop early by default.
 _MOST_INTERACTIONS = 20_000
 _LEAST_HESSIAN = 1e-3
-_MOST_SCORED_TRAINING_ROWS = 10_000
+_CURVES = ("train_score_", "validation_score_")
 
 
 def _interactions(choice: Any, schema: Schema) -> tuple[tuple[int, ...], ...] | None:
@@ -74,8 +74,8 @@ class HistGradientBoosting(Boosted):
     max_features: The share of the features that is drawn for each split.
     interaction_cst: Which features may share a branch: lists of indices or names, with
         all unlisted features as one more; "pairwise"; or "no_interactions".
-    early_stopping: Stop when the score stalls. "auto" does so with X_val or above
-        10,000 rows.
+    early_stopping: Stop when the score stalls, and keep the rounds up to the best.
+        "auto" does so with X_val or above 10,000 rows.
     scoring: What early stopping watches: "loss", a scikit-learn scorer or its name, or
         None for `score`.
     validation_fraction: The rows that early stopping holds out, unless `fit` gets
@@ -102,6 +102,8 @@ class HistGradientBoosting(Boosted):
     validation_fraction: Any = parameter(0.1, valid.PROPER_SHARE, at_least(1), None)
     n_iter_no_change: int = parameter(10, at_least(1))
     tol: float = 1e-7
+
+    _size_parameter = "max_iter"
 
     def get_metadata_routing(self) -> Any:
         """Say which metadata each method takes."""
@@ -159,28 +161,16 @@ class HistGradientBoosting(Boosted):
             category_support=(10, 30),
         )
 
-    def _validation(self, training: Training, given: Given) -> Sample:
-        kernels, choice = training.kernels, self._class_weight_choice()
-        table = training.schema.read(given.X, type(self).__name__)
-        own = read_weights(given.sample_weight, table.n_rows, "sample_weight_val")
-        active = None if own is None else own > 0.0
-        targets = self._read_y(given.y, table.n_rows, active, training.classes)[1]
-        targets = kernels.asarray(targets)
-        weights = own = None if own is None else kernels.asarray(own)
-        if choice is not None and training.classes is not None:
-            basis = None if own is None else kernels.xp.sign(own)
-            factors = expand_class_weight(choice, training.classes, targets, basis)
-            weights = product(own, kernels.asarray(factors))
-        rows = self._rows(kernels, targets, weights, given.extras)
-        return Sample(given.X, table, rows, own)
-
     def _final_attributes(
-        self, training: Training, rows: Rows, model: Model
+        self, training: Training, rows: Rows, model: Model, part: Part | None
     ) -> dict[str, Any]:
-        """Give more to keep, from the finished model and all the rows of `fit`'s X."""
+        """Give more to keep, from the finished model and all the rows of `fit`'s X.
+
+        `part` is given where it holds all those rows, with that model's predictions.
+        """
         return {}
 
-    def _fit(self, given: Given, validation: Given) -> Self:
+    def _fit(self, given: Given, validation: Given, eval_set: Any = None) -> Self:
         has_validation = any(
             item is not None for item in (*validation[:3], *validation.extras.values())
         )
@@ -193,72 +183,59 @@ class HistGradientBoosting(Boosted):
             weights = product(own, training.class_weights(self._class_weight_choice()))
             rows = self._rows(training.kernels, training.targets, weights, given.extras)
             objective.check(rows)
-            count = self._rounds_left(training, objective, "max_iter", self.max_iter)
+            count = self._rounds_left(training, objective)
             stops = bool(self.early_stopping)
             if self.early_stopping == "auto":
                 stops = has_validation or training.n_active > _LARGE_TABLE
             samples = [Sample(given.X, training.table, rows, own)]
             if has_validation:
-                samples.append(self._validation(training, validation))
+                samples.append(self._sample(training, validation, "sample_weight_val"))
             elif stops and self.validation_fraction is not None:
                 samples = self._split_off(training, samples[0])
+            named = self._named_samples(training, given, samples, eval_set)
             if not count:
                 return self
             rules = self._rules(training, objective, rows)
-            run = self._start(training, objective, rules, samples)
-            curves: list[list[float]] = [[], []]
-            callbacks = self._stopping(run, samples, curves) if stops else []
-            done = self._train(
-                run, count, callbacks, not stops or self.scoring == "loss"
+            run = self._start(training, objective, rules, list(named.values()))
+            curves, watched = Curves(self, run, named), range(len(samples) * stops)
+            scores = [curves.curve(number, self.scoring) for number in watched]
+            curves.start()
+            stopping = self._stopping(curves, scores) if stops else None
+
+            def state(done: int) -> Fitted:
+                lines = map(np.array, [*scores, [], []])
+                kept = dict(zip(_CURVES, lines, strict=False), do_early_stopping_=stops)
+                return run.fitted(done, attributes=kept)
+
+            def last_step(fitted: Fitted) -> Fitted:
+                is_whole = not stops and len(curves.history) > count
+                part = run.booster.parts[0] if is_whole else None
+                more = self._final_attributes(training, rows, fitted.model, part)
+                return replace(fitted, attributes=fitted.attributes | more)
+
+            names = ("X_val", "y_val", "sample_weight_val")
+            metadata = dict(zip(names, validation[:3], strict=True))
+            return self._train(
+                given, curves, count, state, stopping, None, last_step, **metadata
             )
-            fitted = run.fitted(done)
-            fitted.attributes.update(
-                self._final_attributes(training, rows, fitted.model),
-                train_score_=np.array(curves[0]),
-                validation_score_=np.array(curves[1]),
-                do_early_stopping_=stops,
-            )
-        return self._adopt(fitted)
 
-    def _stopping(
-        self, run: Run, samples: list[Sample], curves: list[list[float]]
-    ) -> list[Callback]:
-        """Give callbacks that extend each sample's curve, and watch the last."""
-        training, booster, by_loss = run.training, run.booster, self.scoring == "loss"
-        if not by_loss:
-            scorer = check_scoring(self, self.scoring)
-            is_weighted = any(sample.own_weights is not None for sample in samples)
-            limits = (_MOST_SCORED_TRAINING_ROWS, None)
-            scored = [
-                Scored(self, training, sample, part, is_weighted, most)
-                for sample, part, most in zip(
-                    samples, booster.parts, limits, strict=False
-                )
-            ]
-
-        def record(done: int, losses: Losses) -> None:
-            scores = [-loss for loss in losses.parts]
-            if not by_loss:
-                snapshot = self._snapshot(run.fitted(done))
-                scores = [own.score(snapshot, scorer) for own in scored]
-            for curve, score in zip(curves, scores, strict=False):
-                curve.append(score)
-
-        record(0, booster.track_losses() if by_loss else Losses())
-        if training.previous is not None:
+    def _stopping(self, curves: Curves, scores: list[list[float]]) -> EarlyStopping:
+        """Watch the last of the scores, which go on from a warm start's if they can."""
+        training, booster = curves.run.training, curves.run.booster
+        if (previous := training.previous) is not None:
+            spare = self._last_round(previous) - previous.model.n_rounds
+            earlier = [previous.attributes[name][: -spare or None] for name in _CURVES]
             # Scores on other data say nothing about these. On the same, they go on.
-            names = ("train_score_", "validation_score_")[: len(samples)]
-            earlier = [training.previous.attributes[name].tolist() for name in names]
-            first = int(by_loss and self.subsample < 1.0)  # Each round has other rows.
-            ends = [curve[-1:] for curve in earlier[first:]]
-            if ends and ends == curves[first : len(samples)]:
-                curves[: len(samples)] = earlier
+            first = int(self.scoring == LOSS and self.subsample < 1.0)  # Rows vary.
+            ends = [curve[-1:].tolist() for curve in earlier[first : len(scores)]]
+            if ends and ends == scores[first:]:
+                for curve, old in zip(scores, earlier, strict=False):
+                    curve[:] = old.tolist()
         tol = float(self.tol)
-        if by_loss:
-            first_rows = (training.kernels, booster.parts[0].rows, -curves[0][0])
+        if self.scoring == LOSS:
+            first_rows = (training.kernels, booster.parts[0].rows, -scores[0][0])
             tol *= min(1.0, booster.objective.loss_scale(*first_rows))
-        watched = curves[len(samples) - 1]
-        return [record, early_stopping(watched, self.n_iter_no_change, tol)]
+        return EarlyStopping(scores[-1], int(self.n_iter_no_change), tol)
 
     def _raw(self, kernels: Kernels, table: Table, X: Any) -> Array:
         fitted = self._fitted
@@ -269,5 +246,5 @@ class HistGradientBoosting(Boosted):
 
     @property
     def n_iter_(self) -> int:
-        """The rounds that were fitted."""
+        """The rounds in the model."""
         return self._fitted.model.n_rounds

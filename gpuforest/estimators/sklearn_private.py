@@ -1,9 +1,12 @@
 """All that depends on scikit-learn's private names, which any release may change."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
 from sklearn.base import BaseEstimator
+from sklearn.callback._callback_support import callback_management_context
 from sklearn.utils import _param_validation as validation
 from sklearn.utils import _safe_indexing
 
@@ -19,3 +22,24 @@ def fitted_attribute_table(estimator: Any, doc_link: str = "") -> Any:
     table = BaseEstimator._get_fitted_attr_html(stored, doc_link)
     table.estimator_class = type(estimator)
     return table
+
+
+def callbacks_of(estimator: Any) -> Any:
+    return vars(estimator).get("_skl_callbacks", ())
+
+
+@contextmanager
+def callback_task(estimator: Any, subtasks: int) -> Iterator[Any]:
+    """Set up the estimator's callbacks, give the fit's task, and tear them down."""
+    with callback_management_context(estimator):
+        yield estimator._init_callback_context(max_subtasks=subtasks)
+
+
+def without_task(settings: dict[str, Any]) -> dict[str, Any]:
+    """Leave out of an estimator's dict what belongs to a fit under way."""
+    running = (
+        "_callback_fit_ctx",
+        "_skl_callbacks_to_teardown",
+        "_parent_callback_ctx",
+    )
+    return {name: item for name, item in settings.items() if name not in running}

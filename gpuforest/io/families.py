@@ -67,6 +67,20 @@ def _check_boosted(fitted: Fitted) -> None:
     _check_outputs(fitted, links.get(classes, ("softmax",)), turns, 1)
 
 
+def _check_curves(fitted: Fitted) -> int:
+    """Check what both boosters keep of their scores, and give the rounds that ran."""
+    kept, rounds = fitted.attributes, fitted.model.n_rounds
+    run = require_integer(kept.get("_rounds_run", rounds), rounds, MAX_ROWS, "rounds")
+    if kept.get("best_iteration_") is not None:
+        require_integer(kept["best_iteration_"], 1, run, "best_iteration_")
+    if "_eval_names" in kept:
+        names = kept["_eval_names"]
+        is_text = isinstance(names, np.ndarray) and names.dtype.kind == "U"
+        require(is_text and names.shape[1:] == (2,), "the scores' names are no pairs")
+        _floats(fitted, "_eval_scores", len(names), None)
+    return run
+
+
 def _check_friedman(fitted: Fitted) -> None:
     _check_boosted(fitted)
     names = ["train_score_", "_learning_rates"]
@@ -76,7 +90,7 @@ def _check_friedman(fitted: Fitted) -> None:
         )
         names += ["oob_scores_", "oob_improvement_"]
     for name in names:
-        _floats(fitted, name, fitted.model.n_rounds)
+        _floats(fitted, name, _check_curves(fitted))
     if fitted.init is not None:
         start = fitted.init._fitted
         require(
@@ -88,6 +102,7 @@ def _check_friedman(fitted: Fitted) -> None:
 
 def _check_newton(fitted: Fitted) -> None:
     _check_boosted(fitted)
+    _check_curves(fitted)
     for name in ("train_score_", "validation_score_"):
         _floats(fitted, name, None)
 

@@ -130,3 +130,92 @@ def test_a_faulty_loss_is_named(name, method, result, message):
     loss = type("Mine", (Squared,), {method: lambda self, xp, y, raw: result(raw)})
     with pytest.raises(ValueError, match=f"Mine.{message}"):
         make(name, loss=loss()).fit(*weighted_table(name))
+
+
+@every("GradientBoostingRegressor")
+def test_validation_rows_are_only_ever_scored(name):
+    seen = {"start": [], "gradient": [], "value": []}
+
+    class Spy(Squared):
+        def start(self, xp, y, weights, row):
+            seen["start"].append(frozenset(row.tolist()))
+
+        def gradient(self, xp, y, raw, row):
+            assert_array_equal(y, targets[row])
+            seen["gradient"].append(frozenset(row.tolist()))
+            return raw - y
+
+        def value(self, xp, y, raw, row):
+            seen["value"].append(frozenset(row.tolist()))
+            return super().value(xp, y, raw)
+
+    X, targets, _ = weighted_table(name)
+    settings = {"early_stopping": True} if name.startswith("Hist") else {}
+    model = make(name, loss=Spy(), n_iter_no_change=9, **settings)
+    model.fit(X, targets, side_data={"row": np.arange(240)})
+    (training,) = {*seen["start"], *seen["gradient"]}
+    assert len(training) == 216
+    assert set(seen["value"]) == {training, frozenset(range(240)) - training}
+
+
+class Scaled(Squared):
+    """Squared error, with weights that come as side data."""
+
+    def hessian(self, xp, y, raw, cost):
+        return cost
+
+    def gradient(self, xp, y, raw, cost):
+        return cost * (raw - y)
+
+    def value(self, xp, y, raw, cost):
+        return cost * super().value(xp, y, raw)
+
+
+@pytest.mark.parametrize("place", ["cpu", "array_api", "cuda"])
+def test_side_data_can_stand_for_weights(place, request):
+    if place == "cuda":
+        request.getfixturevalue("gpu")
+    where = {"kernels": place} if place == "array_api" else {"device": place}
+    name = "HistGradientBoostingRegressor"
+    X, y, cost = weighted_table(name, rows=90)
+    expected = make(name, 2, max_depth=2).fit(X, y, cost)
+    held = {"X_val": X[:30], "y_val": y[:30], "side_data_val": {"cost": cost[:30]}}
+    model = make(name, 2, max_depth=2, loss=Scaled(), **where)
+    model.fit(X, y, side_data={"cost": list(cost)}, **held)
+    assert_allclose(model.predict(X), expected.predict(X), atol=1e-9)
+    errors = (y - expected.predict(X))[:30]
+    assert -model.validation_score_[2] == pytest.approx(cost[:30] @ errors**2 / 60)
+
+
+@pytest.mark.parametrize(
+    ("loss", "arguments", "message"),
+    [
+        (Scaled(), {"side_data": {"cost": [1.0]}}, r"side_data\['cost'\].*4 rows"),
+        (Scaled(), {"side_data": {"cost": list("abcd")}}, "must hold numbers"),
+        ("huber", {"side_data": {"cost": [1] * 4}}, "is for a CustomLoss"),
+        (
+            Scaled(),
+            {"side_data": {"cost": [1] * 4}, "X_val": [[0]], "y_val": [1]},
+            "needs the same side_data",
+        ),
+    ],
+)
+def test_bad_side_data_is_named(loss, arguments, message):
+    model = make("HistGradientBoostingRegressor", loss=loss)
+    with pytest.raises(ValueError, match=message):
+        model.fit([[0]] * 4, [1, 2, 3, 4], **arguments)
+
+
+def test_a_loss_may_give_its_own_start():
+    def starting(kind, start):
+        return type("Mine", (kind,), {"start": lambda self, xp, y, weights: start})()
+
+    X, y = np.zeros((6, 1)), np.arange(6) % 3
+    model = make("HistGradientBoostingRegressor", 1, loss=starting(Squared, 11))
+    assert_allclose(model.fit(X, y).predict(X), 11 - 0.1 * 10)
+    model = make("GradientBoostingClassifier", 1, learning_rate=0.0)
+    model.set_params(loss=starting(Softmax, [1, 2, 4])).fit(X, y)
+    assert_array_equal(model.decision_function(X[:1]), [[1, 2, 4]])
+    for start in ([1, 2], np.nan):
+        with pytest.raises(ValueError, match=r"Mine\.start must give"):
+            model.set_params(loss=starting(Softmax, start)).fit(X, y)

@@ -123,7 +123,7 @@ def test_a_subsample_is_drawn_without_replacement_and_scored_out_of_bag():
 
 @pytest.mark.parametrize("patience", [1, 5])
 @pytest.mark.parametrize("tol", [0.0, 0.01])
-def test_early_stopping_ends_at_the_first_round_that_beats_no_recent_one(patience, tol):
+def test_early_stopping_waits_its_patience_and_keeps_the_best_round(patience, tol):
     X, y, _ = weighted_table(CLASSIFIER)
     seen = []
 
@@ -137,13 +137,18 @@ def test_early_stopping_ends_at_the_first_round_that_beats_no_recent_one(patienc
     held = ~(X[:, None] == seen[0]).all(axis=2).any(axis=1)
     assert_array_equal(np.bincount(y[held]), [30, 30])
     assert model.estimators_[0, 0].tree_.n_node_samples[0] == 180
-    losses = [2 * log_loss(y[held], p) for p in model.staged_predict_proba(X[held])]
+    rounds, init = len(model.train_score_), Spy().fit(X[~held], y[~held])
+    longer = make(CLASSIFIER, rounds, init=Spy()).fit(X[~held], y[~held])
+    stages = [init.predict_proba(X[held]), *longer.staged_predict_proba(X[held])]
+    losses = [2 * log_loss(y[held], stage) for stage in stages]
     stalls = [
-        losses[number] + tol >= max(losses[number - patience : number])
+        min(losses[number - patience + 1 : number + 1]) + tol
+        >= losses[number - patience]
         for number in range(patience, len(losses))
     ]
     assert stalls[-1] and not any(stalls[:-1])
-    assert model.n_estimators_ == len(model.train_score_) == len(losses)
+    assert model.n_estimators_ == model.best_iteration_ == np.argmin(losses)
+    assert_allclose(output(model, X[held]), stages[model.n_estimators_])
 
 
 @both

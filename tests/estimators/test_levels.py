@@ -85,6 +85,7 @@ def test_ordered_splits_are_shown_by_level():
     plot = pytest.importorskip("gpuforest.plot")
     assert "> 'S'" in [label.get_text() for label in plot.tree(model).texts]
     names = plot.shap_values(model, X[3:4]).get_yticklabels()
+    pytest.importorskip("matplotlib.pyplot").close("all")
     assert names[0].get_text() == "size = 'L'"
 
 

@@ -73,8 +73,8 @@ def test_tweedie_takes_newtons_steps(power):
 
     def step_of(raw, rows):
         pull, push = y * np.exp((1 - power) * raw), np.exp((2 - power) * raw)
-        curvatures = (2 - power) * push + (power - 1) * pull
-        return weights[rows] @ (pull - push)[rows] / (weights[rows] @ curvatures[rows])
+        hessians = (2 - power) * push + (power - 1) * pull
+        return weights[rows] @ (pull - push)[rows] / (weights[rows] @ hessians[rows])
 
     model = make(REGRESSOR, loss="tweedie", power=power, max_depth=2)
     start = np.log(np.average(y, weights=weights))
@@ -109,7 +109,7 @@ def test_a_quantile_has_its_share_of_rows_below_it(share):
     assert np.mean(y < model.fit(X, y).predict(X)) == pytest.approx(share, abs=0.01)
 
 
-def test_min_child_weight_bounds_a_leafs_curvature():
+def test_min_child_weight_bounds_a_leafs_hessian():
     X, y = np.arange(100)[:, None], np.arange(100) < 50
     y[:10] = ~y[:10]
     y[-10:] = ~y[-10:]
@@ -119,7 +119,7 @@ def test_min_child_weight_bounds_a_leafs_curvature():
         scores = model.decision_function(X)
         return np.diff([-1, *np.flatnonzero(np.diff(scores)), 99]).min()
 
-    # Each row starts with a curvature of one quarter.
+    # Each row starts with a hessian of one quarter.
     assert [smallest_leaf(least) for least in (2.5, 2.6, 12.6)] == [10, 11, 100]
 
 
@@ -159,7 +159,8 @@ def test_early_stopping_on_given_rows(name, by_loss):
     training = (X[:250], y[:250], weights[:250])
     model = make(name, **settings).fit(*training, **held)
     scores = model.validation_score_
-    assert len(scores) == len(model.train_score_) == model.n_iter_ + 1 < 100
+    assert len(scores) == len(model.train_score_) < 100
+    assert model.n_iter_ == model.best_iteration_ == np.argmax(scores)
     stalls = [
         scores[last - 3 : last + 1].max() <= scores[last - 4] + 1e-7
         for last in range(4, len(scores))

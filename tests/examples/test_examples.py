@@ -109,3 +109,9 @@ def test_credit_scoring(run):
     answer = json.loads(printed.split("Answer: ")[1])
     assert answer["bad"] + answer["good"] == pytest.approx(1.0, abs=0.002)
     assert len(list(Path("figures").iterdir())) == 3
+
+
+def test_tuning(run):
+    printed = run("tuning")
+    assert int(re.search(r"Pruned (\d+) of 15", printed)[1]) >= 3
+    assert float(re.search(r"Best log loss ([\d.]+)", printed)[1]) < 0.35

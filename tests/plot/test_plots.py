@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn import metrics
 from sklearn.inspection import permutation_importance
 from sklearn.metrics import confusion_matrix, mean_squared_error
 
@@ -102,6 +103,47 @@ def test_error_curves():
     voter = fitted("adaboost_classifier")
     (line,) = plot.error_curve(voter, X, list(THREE)).lines
     np.testing.assert_allclose(1 - line.get_ydata(), list(voter.staged_score(X, THREE)))
+
+
+@pytest.mark.parametrize(
+    ("model", "metric", "title"),
+    [
+        (gf.HistGradientBoostingClassifier(max_iter=3), metrics.log_loss, "Log loss"),
+        (
+            gf.GradientBoostingRegressor(n_estimators=3, loss="quantile", alpha=0.8),
+            functools.partial(metrics.mean_pinball_loss, alpha=0.8),
+            "Loss (quantile)",
+        ),
+        (
+            gf.HistGradientBoostingRegressor(max_iter=3),
+            mean_squared_error,
+            "Mean squared error",
+        ),
+        (
+            gf.RandomForestRegressor(3, criterion="poisson", max_depth=2),
+            metrics.mean_poisson_deviance,
+            "Mean Poisson deviance",
+        ),
+    ],
+)
+def test_an_error_curve_shows_the_models_own_loss(model, metric, title):
+    is_classes = hasattr(model, "predict_proba")
+    y = THREE if is_classes else np.abs(Y) + 1
+    model.set_params(device="cpu").fit(X, y)
+    stages = model.staged_predict_proba(X) if is_classes else model.staged_predict(X)
+    ax = plot.error_curve(model, X, y)
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), [metric(y, p) for p in stages])
+    assert ax.get_ylabel() == title
+    (line,) = plot.error_curve(model, X, y, measure="error").lines
+    error = metrics.zero_one_loss if is_classes else mean_squared_error
+    assert line.get_ydata()[-1] == pytest.approx(error(y, model.predict(X)))
+
+
+def test_recorded_curves_go_on_past_the_best_round():
+    model = gf.HistGradientBoostingRegressor(early_stopping=True, learning_rate=1.0)
+    model.set_params(device="cpu", random_state=0).fit(X, Y)
+    rounds, losses = plot.error_curve(model).lines[1].get_data()
+    assert rounds[0] == 1 and rounds[np.argmin(losses)] == model.n_iter_ < rounds[-1]
 
 
 def test_permutation_importances():
