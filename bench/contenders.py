@@ -250,22 +250,11 @@ class XGBoostForest(XGBoost):
 class LightGBM(_Booster):
     is_quantised = False
 
-    def fit(self, X: Any, y: Array) -> None:
-        self.train(self.hold_out(X, y))
-
-    def train(
-        self,
-        parts: list[tuple[Any, Array]],
-        overrides: dict[str, Any] | None = None,
-        **columns: Array,
-    ) -> None:
-        """Fit the first part, whose other `columns` are such as `init_score`."""
-        import lightgbm
-
+    def native_parameters(self) -> dict[str, Any]:
         settings = self.settings()
         # As in XGBoost, undo a factor on the multiclass curvature.
         factor = self.classes / (self.classes - 1) if self.classes > 2 else 1
-        parameters = {
+        return {
             "objective": {0: "l2", 2: "binary"}.get(self.classes, "multiclass"),
             "num_class": self.classes if self.classes > 2 else 1,
             "learning_rate": factor * settings["learning_rate"],
@@ -279,11 +268,25 @@ class LightGBM(_Booster):
             "num_threads": self.options.threads,
             "seed": settings["random_state"],
             "verbose": -1,
-        } | (overrides or {})
+        }
+
+    def fit(self, X: Any, y: Array) -> None:
+        self.train(self.hold_out(X, y))
+
+    def train(
+        self,
+        parts: list[tuple[Any, Array]],
+        overrides: dict[str, Any] | None = None,
+        **columns: Array,
+    ) -> None:
+        """Fit the first part, whose other `columns` are such as `init_score`."""
+        import lightgbm
+
+        parameters = self.native_parameters() | (overrides or {})
         training = lightgbm.Dataset(*parts[0], **columns)
         checks = [lightgbm.Dataset(*part) for part in parts[1:]]
         if checks:
-            parameters["early_stopping_round"] = settings["n_iter_no_change"]
+            parameters["early_stopping_round"] = self.settings()["n_iter_no_change"]
         self.fitted = lightgbm.train(parameters, training, self.model.size, checks)
 
     def predict(self, X: Any) -> Array:

@@ -73,5 +73,12 @@ class Fitted:
         if self.classes is not None:
             counts, is_single = list(self.class_counts), len(self.classes) == 1
             shown["classes_"] = self.classes[0] if is_single else self.classes
+            if self.link == "logits":
+                # scikit-learn's tools want the labels' numbers, but take [0, 1] for the
+                # classes of one binary target unless it is an indicator matrix.
+                is_pair = len(counts) == 2
+                shown["classes_"] = (
+                    np.tile([0, 1], (2, 1)) if is_pair else np.arange(len(counts))
+                )
             shown["n_classes_"] = counts[0] if is_single else counts
         return shown | self.attributes

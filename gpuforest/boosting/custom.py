@@ -10,6 +10,7 @@ from gpuforest.arrays import Array, Namespace
 from gpuforest.boosting.data import Rows
 from gpuforest.boosting.links import Link
 from gpuforest.boosting.objectives import Objective, Softmax
+from gpuforest.boosting.offsets import starting_point
 from gpuforest.data.libraries import on_host
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.sums import exact_mean
@@ -67,7 +68,7 @@ def read_side_data(kernels: Kernels, given: Any, n_rows: int) -> dict[str, Array
 
 
 class CustomObjective(Objective):
-    is_replayable = False
+    is_replayable, reads_offsets = False, True
 
     def __init__(self, custom: CustomLoss, classes: int) -> None:
         if custom.link not in (("identity",) if classes else ("identity", "log")):
@@ -108,16 +109,19 @@ class CustomObjective(Objective):
     def _best_constant(self, kernels: Kernels, rows: Rows) -> Array:
         """Take Newton's steps from the mean, halving those that raise the loss."""
         if self.outputs > 1:
-            return Softmax(self.outputs).start(kernels, rows)
+            return starting_point(kernels, Softmax(self.outputs), rows)
 
         def mean(method: str, constant: float) -> float:
             raw = kernels.zeros((rows.n_rows, 1)) + constant
+            raw = raw if rows.offsets is None else raw + rows.offsets
             values = self._call(kernels, method, rows, raw)
             if not kernels.xp.all(kernels.xp.isfinite(values)):
                 return np.inf
             return exact_mean(kernels, values, rows.weights)
 
         best = float(super().start(kernels, rows)[0])
+        if rows.offsets is not None:
+            best -= exact_mean(kernels, rows.offsets[:, 0], rows.weights)
         lowest, step = mean("value", best), None
         for _ in range(_START_STEPS):
             if step is None:

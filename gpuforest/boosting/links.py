@@ -9,7 +9,8 @@ from gpuforest.formulas.losses import largest_score, logistic, total_odds
 from gpuforest.formulas.primitives import Value
 from gpuforest.kernels.base import Kernels
 
-Link = Literal["identity", "log", "logit", "half_logit", "softmax"]
+# "sorted" puts a row's quantiles in order, and "logits" is a logit for each label.
+Link = Literal["identity", "sorted", "log", "logit", "half_logit", "logits", "softmax"]
 LEAST_SHARE = 1e-15  # Keeps the raw score of a class of no weight finite.
 
 
@@ -53,6 +54,10 @@ def _store_probabilities(row: Value, factor: Value, raw: Value, results: Value) 
     results[row, 1] = positive
 
 
+def _store_probability(cell: Value, raw: Value, results: Value) -> None:
+    results[cell] = logistic(raw[cell])[1]
+
+
 def _normalise_odds(row: Value, odds: Value) -> None:
     factor = 1.0 / total_odds(odds, row)
     for label in range(odds.shape[1]):
@@ -63,11 +68,17 @@ def inverse_link(kernels: Kernels, link: Link, raw: Array) -> Array:
     """Turn (rows, outputs) raw predictions into means, or class probabilities."""
     if link == "identity":
         return raw
+    if link == "sorted":
+        return kernels.xp.sort(raw, axis=1)
     if link == "log":
         return exponentiated(kernels, kernels.xp.asarray(raw, copy=True))
     if link == "softmax":
         results = softmax_odds(kernels, raw)
         kernels.each(_normalise_odds, raw.shape[0], results)
+    elif link == "logits":
+        results = kernels.empty(raw.shape)
+        cells = [kernels.xp.reshape(array, (-1,)) for array in (raw, results)]
+        kernels.each(_store_probability, cells[0].shape[0], *cells)
     else:
         results = kernels.empty((raw.shape[0], 2))
         factor = 1.0 if link == "logit" else 2.0

@@ -4,18 +4,25 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from gpuforest.arrays import Array, namespace_of, to_host
 from gpuforest.boosting.data import Rows, weight_of
-from gpuforest.boosting.links import LEAST_SHARE, Link, linked, softmax_odds
+from gpuforest.boosting.links import (
+    LEAST_SHARE,
+    Link,
+    exponentiated,
+    linked,
+    softmax_odds,
+)
 from gpuforest.data.limits import check_counts
 from gpuforest.formulas import losses as formulas
 from gpuforest.formulas.elementary import TINY, log
 from gpuforest.formulas.layout import CHILD
-from gpuforest.formulas.losses import largest_score, softmax_slope, total_odds
+from gpuforest.formulas.losses import largest_score, softmax_derivatives, total_odds
 from gpuforest.formulas.primitives import Value, integer, real
 from gpuforest.kernels.base import Kernels, Routine
 from gpuforest.tree import sums
@@ -24,6 +31,7 @@ from gpuforest.tree.grower import Grower
 from gpuforest.tree.sums import Quantiles, exact_mean, exact_sum, whole_weights
 
 _DECILE_SAMPLE = 4096
+_LONGEST_LOG_RATIO = 30.0  # Of two exposures, lest a row's weight round to zero.
 
 
 def lowest_decile(values: Array) -> float:
@@ -42,6 +50,7 @@ class Objective(ABC):
     trees = 1  # In a round. A leaf holds `outputs // trees` values.
     channels = 1  # Gradients of a row in the search for one tree's splits.
     has_hessian = True  # Otherwise it is one everywhere.
+    reads_offsets = False  # `start` allows for them; else `starting_point` does.
     refits = False  # `refit` gives the leaves' values, in place of Newton's steps.
     # Whether `refit`, and the other methods of a round, call nothing but the kernels.
     refit_is_replayable = False
@@ -56,6 +65,10 @@ class Objective(ABC):
         """Refuse targets that cannot be fitted."""
         if self.link == "log":
             check_counts(rows.targets, f"loss={self.name!r}")
+
+    def for_binning(self, kernels: Kernels, rows: Rows) -> Rows:
+        """Give the rows with the weights by which bins are to be evened out."""
+        return rows
 
     def prepare(self, kernels: Kernels, rows: Rows) -> Rows:
         """Give a set of rows with whatever is worked out just once, in its `side`."""
@@ -167,14 +180,14 @@ class Pointwise(Objective):
 
 class SquaredError(Pointwise):
     name, has_hessian = "squared_error", False
-    pair = formulas.squared_value, formulas.squared_slope
+    pair = formulas.squared_value, formulas.squared_derivatives
 
 
 class AbsoluteError(Pointwise):
     """Its gradient says nothing of a step's length, so a leaf takes a quantile."""
 
     name, refits, share = "absolute_error", True, 0.5
-    pair = formulas.absolute_value, formulas.absolute_slope
+    pair = formulas.absolute_value, formulas.absolute_derivatives
 
     def start(self, kernels: Kernels, rows: Rows) -> Array:
         whole = whole_weights(kernels, rows.weights_or_ones(kernels))
@@ -207,7 +220,7 @@ class AbsoluteError(Pointwise):
 
 class Quantile(AbsoluteError):
     name = "quantile"
-    pair = formulas.quantile_value, formulas.quantile_slope
+    pair = formulas.quantile_value, formulas.quantile_derivatives
 
     def __init__(self, shape: float) -> None:
         self.shape = self.share = float(shape)
@@ -217,7 +230,7 @@ class Huber(AbsoluteError):
     """`shape` is the share of the residuals that count as squared."""
 
     name, is_replayable = "huber", False
-    pair = formulas.huber_value, formulas.huber_slope
+    pair = formulas.huber_value, formulas.huber_derivatives
 
     def adapt(self, kernels: Kernels, rows: Rows, raw: Array) -> None:
         """Set the threshold to that quantile, or where it is zero to the mean."""
@@ -246,7 +259,16 @@ class Tweedie(Pointwise):
     """`shape` is the power. The loss grows as the targets' unit to two less that."""
 
     name, link = "tweedie", "log"
-    pair = formulas.tweedie_value, formulas.tweedie_slope
+    pair = formulas.tweedie_value, formulas.tweedie_derivatives
+
+    def for_binning(self, kernels: Kernels, rows: Rows) -> Rows:
+        """An exposure counts as it would if it weighed the row's rate."""
+        if rows.offsets is None:
+            return rows
+        xp, logs = kernels.xp, (2.0 - self.shape) * rows.offsets[:, 0]
+        logs = xp.clip(logs - xp.max(logs), -_LONGEST_LOG_RATIO, None)
+        exposures = exponentiated(kernels, kernels.asarray(logs))
+        return replace(rows, weights=exposures * rows.weights_or_ones(kernels))
 
     def least_hessian(self, kernels: Kernels, rows: Rows) -> float:
         targets, weights = rows.targets[:, 0], rows.weights
@@ -264,7 +286,7 @@ class Tweedie(Pointwise):
 
 class Poisson(Tweedie):
     name = "poisson"
-    pair = formulas.poisson_value, formulas.poisson_slope
+    pair = formulas.poisson_value, formulas.poisson_derivatives
 
     def __init__(self, shape: float = 1.0) -> None:
         self.shape = 1.0
@@ -272,7 +294,7 @@ class Poisson(Tweedie):
 
 class Gamma(Pointwise):
     name, link = "gamma", "log"
-    pair = formulas.gamma_value, formulas.gamma_slope
+    pair = formulas.gamma_value, formulas.gamma_derivatives
 
     def check(self, rows: Rows) -> None:
         check_counts(rows.targets, "loss='gamma'", allows_zero=False)
@@ -280,12 +302,12 @@ class Gamma(Pointwise):
 
 class Logistic(Pointwise):
     name, link = "log_loss", "logit"
-    pair = formulas.logistic_value, formulas.logistic_slope
+    pair = formulas.logistic_value, formulas.logistic_derivatives
 
 
 class Exponential(Pointwise):
     name, link = "exponential", "half_logit"
-    pair = formulas.exponential_value, formulas.exponential_slope
+    pair = formulas.exponential_value, formulas.exponential_derivatives
 
     def check(self, rows: Rows) -> None:
         if (classes := int(namespace_of(rows.targets).max(rows.targets)) + 1) > 2:
@@ -302,7 +324,7 @@ def _fill_softmax_derivatives(
     target, weight = targets[row, 0], weight_of(weights, row)
     for label in range(odds.shape[1]):
         is_label = target == real(label)
-        residual, hessian = softmax_slope(is_label, odds[row, label] * factor)
+        residual, hessian = softmax_derivatives(is_label, odds[row, label] * factor)
         statistics[label, row, 0] = weight * hessian
         statistics[label, row, 1] = weight * residual
 

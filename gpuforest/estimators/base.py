@@ -201,8 +201,9 @@ class Estimator(BaseEstimator):
             yield Training(kernels, schema, table, *rows, seed, previous)
 
     def _check_width(self, fitted: Fitted, targets: Array) -> None:
-        if self._is_multi_output and (width := targets.shape[1]) != fitted.n_outputs:
-            raise ValueError(f"y has {width} outputs, and had {fitted.n_outputs}.")
+        before = 1 if fitted.link == "sorted" else fitted.n_outputs
+        if self._is_multi_output and (width := targets.shape[1]) != before:
+            raise ValueError(f"y has {width} outputs, and had {before}.")
 
     def _open(self, X: Any) -> tuple[Kernels, Table]:
         """Check X, and choose kernels where it is, so that host data needs no GPU."""
@@ -239,7 +240,8 @@ class Estimator(BaseEstimator):
             return kernels.xp.astype(leaves.T, kernels.xp.int64)
 
     def _predictions(self, kernels: Kernels, raw: Array, X: Any) -> Array:
-        return like_input(squeezed(inverse_link(kernels, self._fitted.link, raw)), X)
+        values = inverse_link(kernels, link := self._fitted.link, raw)
+        return like_input(values if link == "sorted" else squeezed(values), X)
 
     @on_one_state
     def predict(self, X: Any) -> Array:
@@ -256,7 +258,7 @@ class Estimator(BaseEstimator):
         Behind a link, its weight may be a hessian or AdaBoost's own weights, which
         describe a round of boosting and not the data.
         """
-        return "weights" if self._fitted.link == "identity" else "counts"
+        return "weights" if self._fitted.link in ("identity", "sorted") else "counts"
 
     def _sum_of_trees(self, refusal: type[Exception]) -> Additive:
         if (form := self._additive_form()) is None:

@@ -11,8 +11,9 @@ from gpuforest.boosting.booster import Booster, Losses
 from gpuforest.boosting.custom import CustomLoss, CustomObjective, read_side_data
 from gpuforest.boosting.data import Part, Rows, Sample, bin_samples, split_off, taken
 from gpuforest.boosting.objectives import Objective, named_objective
+from gpuforest.boosting.offsets import check_offsets, starting_point
 from gpuforest.boosting.train import Callback, EarlyStopping, train
-from gpuforest.data import expand_class_weight, read_weights
+from gpuforest.data import decode_labels, expand_class_weight, read_weights
 from gpuforest.estimators import parameters as valid
 from gpuforest.estimators.base import on_one_state, squeezed
 from gpuforest.estimators.curves import Curves, Run, read_eval_set
@@ -48,12 +49,14 @@ class Boosted(Ensemble):
     eval_metric: Any = parameter(None, str, list, tuple, dict, None)
     warm_start: bool = parameter(False, "boolean")
 
+    _offset = None  # Set only in a copy that makes one prediction.
+
     def _loss_shape(self) -> float:
         """Give the parameter of the chosen loss, if it has one."""
         return 0.0
 
     def _objective(self, training: Training) -> Objective:
-        classes = sum(training.class_counts)
+        classes = max(training.class_counts, default=0)
         if classes == 1:
             raise ValueError(
                 f"y contains 1 class among the rows of positive weight, and "
@@ -75,8 +78,10 @@ class Boosted(Ensemble):
 
     def _for_scorer(self, training: Training, rows: Rows) -> tuple[Any, dict[str, Any]]:
         """Give the rows' y as the user would, and any more keywords for a scorer."""
-        y = squeezed(to_host(rows.targets))
-        return y if training.classes is None else training.classes[0][y.astype(int)], {}
+        y = to_host(rows.targets)
+        if training.classes is None:
+            return squeezed(y), {}
+        return decode_labels(training.classes, y.astype(int), y), {}
 
     def _rows(
         self,
@@ -128,6 +133,11 @@ class Boosted(Ensemble):
         side = samples[""].rows.side.keys()
         if any(sample.rows.side.keys() != side for sample in samples.values()):
             raise ValueError("Every validation set needs the same side_data as X has.")
+        if len({sample.rows.offsets is None for sample in samples.values()}) > 1:
+            raise ValueError(
+                "Either all sets of rows have offsets, or none: pass offset_val with "
+                "X_val, and an entry of eval_set as a dict with the key 'offset'."
+            )
         if self.eval_metric is not None and len(samples) == 1:
             raise ValueError("eval_metric needs an eval_set, or early stopping's rows.")
         return samples
@@ -164,8 +174,14 @@ class Boosted(Ensemble):
         """Bin the samples, and get ready to train on the first."""
         kernels, previous, parts = training.kernels, training.previous, []
         levels, outputs = training.schema.level_counts, objective.outputs
+        for sample in samples:
+            if sample.rows.offsets is not None:
+                check_offsets(sample.rows.offsets, outputs, objective.link)
         wanted = training.resolution(self.max_bins, rules)
-        binned = bin_samples(kernels, samples, levels, wanted)
+        first = samples[0]._replace(
+            rows=objective.for_binning(kernels, samples[0].rows)
+        )
+        binned = bin_samples(kernels, [first, *samples[1:]], levels, wanted)
         n_rows = sum(data.n_rows for data in binned)
         kernels.require(
             n_rows * (32 * outputs + 16),
@@ -179,7 +195,7 @@ class Boosted(Ensemble):
                 raw = taken(kernels, totals(kernels, sample.table), indices)
             else:
                 if baseline is None:
-                    baseline = objective.start(kernels, rows)
+                    baseline = starting_point(kernels, objective, rows)
                 raw = kernels.empty((rows.n_rows, outputs))
                 raw[...] = kernels.asarray(baseline)
             if rows.offsets is not None:
@@ -250,8 +266,8 @@ class Boosted(Ensemble):
             objective, losses = self._objective(training), []
             rows = self._sample(training, given, "sample_weight").rows
             rows = objective.prepare(kernels, rows)
+            self._offset = rows.offsets
             for raw in self._raw_stages(kernels, table, given.X):
-                raw = raw if rows.offsets is None else raw + rows.offsets
                 objective.adapt(kernels, rows, raw)
                 values = objective.losses(kernels, rows, raw)
                 losses.append(exact_mean(kernels, values, rows.weights))
@@ -267,5 +283,5 @@ class Boosted(Ensemble):
 
     @property
     def n_trees_per_iteration_(self) -> int:
-        """The trees in a round: one, or one for each of more than two classes."""
+        """The trees in a round: one, or without vector leaves one for each output."""
         return self._fitted.model.trees_per_round

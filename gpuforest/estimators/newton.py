@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -17,6 +18,7 @@ from gpuforest.data.counting import count_codes, sum_by_code
 from gpuforest.estimators import parameters as valid
 from gpuforest.estimators.boosted import Boosted
 from gpuforest.estimators.curves import LOSS, Curves
+from gpuforest.estimators.offsets import offsets_for
 from gpuforest.estimators.parameters import at_least, one_of, parameter, with_parameters
 from gpuforest.estimators.training import Given, Training, product
 from gpuforest.estimators.trees import DecisionTree
@@ -122,9 +124,10 @@ class HistGradientBoosting(Boosted):
         if self.min_child_weight is not None:
             return float(self.min_child_weight)
         kernels, xp = training.kernels, training.kernels.xp
-        targets, weights = training.targets[:, 0], training.weights
+        weights = training.weights
         least = _LEAST_HESSIAN * objective.least_hessian(kernels, rows)
-        for classes in training.class_counts:
+        for output, classes in enumerate(training.class_counts):
+            targets = training.targets[:, output]
             # Beside a very rare class, a whole leaf starts with less than that.
             sizes = (
                 count_codes(targets, classes)
@@ -132,7 +135,8 @@ class HistGradientBoosting(Boosted):
                 else sum_by_code(targets, classes, weights)
             )
             share = float(sizes[sizes > 0].min() / sizes.sum())
-            least = min(least, 0.5 * self.min_samples_leaf * share * (1.0 - share))
+            if share < 1.0:
+                least = min(least, 0.5 * self.min_samples_leaf * share * (1.0 - share))
         if (factors := training.class_weights(self._class_weight_choice())) is not None:
             # A class that is made light is meant to get few leaves of its own.
             least *= min(1.0, exact_mean(kernels, factors, weights))
@@ -160,6 +164,10 @@ class HistGradientBoosting(Boosted):
             category_smoothing=50.0,
             category_support=(10, 30),
         )
+
+    def _first_attributes(self, rows: Rows) -> dict[str, Any]:
+        """Give more to keep, that is known before the first round."""
+        return {}
 
     def _final_attributes(
         self, training: Training, rows: Rows, model: Model, part: Part | None
@@ -205,7 +213,7 @@ class HistGradientBoosting(Boosted):
             def state(done: int) -> Fitted:
                 lines = map(np.array, [*scores, [], []])
                 kept = dict(zip(_CURVES, lines, strict=False), do_early_stopping_=stops)
-                return run.fitted(done, attributes=kept)
+                return run.fitted(done, attributes=kept | self._first_attributes(rows))
 
             def last_step(fitted: Fitted) -> Fitted:
                 is_whole = not stops and len(curves.history) > count
@@ -242,7 +250,15 @@ class HistGradientBoosting(Boosted):
         known = fitted.cache.get("scored")
         if known is not None and known[0] is X:
             return kernels.asarray(known[1].copy())
-        return fitted.model.totals(kernels, table)
+        offsets = offsets_for(kernels, fitted, self._offset, table.n_rows)
+        totals = fitted.model.totals(kernels, table)
+        return totals if offsets is None else totals + offsets
+
+    def _raw_stages(self, kernels: Kernels, table: Table, X: Any) -> Iterator[Array]:
+        with kernels.activate():
+            offsets = offsets_for(kernels, self._fitted, self._offset, table.n_rows)
+        stages = super()._raw_stages(kernels, table, X)
+        return stages if offsets is None else (raw + offsets for raw in stages)
 
     @property
     def n_iter_(self) -> int:

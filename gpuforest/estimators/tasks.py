@@ -78,7 +78,7 @@ class Classifier(ClassifierMixin):
 
     def _predictions(self, kernels: Kernels, raw: Array, X: Any) -> Array:
         xp, fitted = kernels.xp, self._fitted
-        if fitted.link in ("logit", "half_logit"):
+        if fitted.link in ("logit", "half_logit", "logits"):
             codes = xp.astype(raw > 0.0, xp.int64)
         elif fitted.n_outputs == 1:
             codes = xp.argmax(raw, axis=1, keepdims=True)
@@ -91,7 +91,7 @@ class Classifier(ClassifierMixin):
         return inverse_link(kernels, self._fitted.link, raw)
 
     def _per_output(self, channels: Array, X: Any) -> Any:
-        if self._fitted.n_outputs == 1:
+        if self._fitted.n_outputs == 1 or self._fitted.link == "logits":
             return data.like_input(channels, X)
         parts = by_output(channels, self._fitted.class_counts)
         return [data.like_input(part, X) for part in parts]
@@ -105,7 +105,10 @@ class Classifier(ClassifierMixin):
 
     @on_one_state
     def predict_proba(self, X: Any) -> Any:
-        """Give (rows, classes) probabilities, or a list of them for several outputs."""
+        """Give (rows, classes) probabilities, or a list of them for several outputs.
+
+        A booster of several labels gives (rows, labels): those of each second class.
+        """
         return self._answer(X, self._probabilities)
 
     @on_one_state

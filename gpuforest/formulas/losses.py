@@ -1,8 +1,8 @@
 """Boosting losses of one row, on the scale of the raw prediction.
 
-Each loss has a value, and a slope: the residual (the negative gradient) with the
-curvature. `shape` is the loss's one parameter, where it has any. Terms that depend on
-the target alone are left out.
+Each loss has a value, and derivatives: the residual (the negative gradient) and the
+hessian. `shape` is the loss's one parameter, where it has any. Terms that depend on the
+target alone are left out.
 """
 
 from gpuforest.formulas.elementary import (
@@ -16,14 +16,14 @@ from gpuforest.formulas.elementary import (
 )
 from gpuforest.formulas.primitives import Value, where
 
-Slope = tuple[Value, Value]
+Derivatives = tuple[Value, Value]
 
 
 def squared_value(target: Value, raw: Value, shape: Value) -> Value:
     return 0.5 * (target - raw) * (target - raw)
 
 
-def squared_slope(target: Value, raw: Value, shape: Value) -> Slope:
+def squared_derivatives(target: Value, raw: Value, shape: Value) -> Derivatives:
     return target - raw, 1.0
 
 
@@ -31,7 +31,7 @@ def absolute_value(target: Value, raw: Value, shape: Value) -> Value:
     return magnitude(target - raw)
 
 
-def absolute_slope(target: Value, raw: Value, shape: Value) -> Slope:
+def absolute_derivatives(target: Value, raw: Value, shape: Value) -> Derivatives:
     return sign(target - raw), 1.0
 
 
@@ -39,7 +39,7 @@ def quantile_value(target: Value, raw: Value, shape: Value) -> Value:
     return maximum(shape * (target - raw), (shape - 1.0) * (target - raw))
 
 
-def quantile_slope(target: Value, raw: Value, shape: Value) -> Slope:
+def quantile_derivatives(target: Value, raw: Value, shape: Value) -> Derivatives:
     # A row that is fitted exactly pulls neither way, or ties could stall the fit.
     return where(target > raw, shape, where(target < raw, shape - 1.0, 0.0)), 1.0
 
@@ -50,7 +50,7 @@ def huber_value(target: Value, raw: Value, shape: Value) -> Value:
     return near * (distance - 0.5 * near)
 
 
-def huber_slope(target: Value, raw: Value, shape: Value) -> Slope:
+def huber_derivatives(target: Value, raw: Value, shape: Value) -> Derivatives:
     return clip(target - raw, -shape, shape), 1.0
 
 
@@ -58,7 +58,7 @@ def poisson_value(target: Value, raw: Value, shape: Value) -> Value:
     return exp(raw) - target * raw
 
 
-def poisson_slope(target: Value, raw: Value, shape: Value) -> Slope:
+def poisson_derivatives(target: Value, raw: Value, shape: Value) -> Derivatives:
     mean = exp(raw)
     return target - mean, mean
 
@@ -67,7 +67,7 @@ def gamma_value(target: Value, raw: Value, shape: Value) -> Value:
     return raw + target * exp(-raw)
 
 
-def gamma_slope(target: Value, raw: Value, shape: Value) -> Slope:
+def gamma_derivatives(target: Value, raw: Value, shape: Value) -> Derivatives:
     ratio = target * exp(-raw)
     return ratio - 1.0, ratio
 
@@ -78,7 +78,7 @@ def tweedie_value(target: Value, raw: Value, shape: Value) -> Value:
     return exp((2.0 - shape) * raw) / (2.0 - shape) - pull / (1.0 - shape)
 
 
-def tweedie_slope(target: Value, raw: Value, shape: Value) -> Slope:
+def tweedie_derivatives(target: Value, raw: Value, shape: Value) -> Derivatives:
     pull = target * exp((1.0 - shape) * raw)
     push = exp((2.0 - shape) * raw)
     return pull - push, (2.0 - shape) * push + (shape - 1.0) * pull
@@ -96,7 +96,7 @@ def logistic_value(target: Value, raw: Value, shape: Value) -> Value:
     return log(1.0 + exp(-magnitude(raw))) + (maximum(raw, 0.0) - target * raw)
 
 
-def logistic_slope(target: Value, raw: Value, shape: Value) -> Slope:
+def logistic_derivatives(target: Value, raw: Value, shape: Value) -> Derivatives:
     negative, positive = logistic(raw)
     return where(target > 0.5, negative, -positive), negative * positive
 
@@ -105,7 +105,7 @@ def exponential_value(target: Value, raw: Value, shape: Value) -> Value:
     return exp((1.0 - 2.0 * target) * raw)
 
 
-def exponential_slope(target: Value, raw: Value, shape: Value) -> Slope:
+def exponential_derivatives(target: Value, raw: Value, shape: Value) -> Derivatives:
     value = exponential_value(target, raw, shape)
     return (2.0 * target - 1.0) * value, value
 
@@ -124,5 +124,5 @@ def total_odds(odds: Value, row: Value) -> Value:
     return total
 
 
-def softmax_slope(is_label: Value, probability: Value) -> Slope:
+def softmax_derivatives(is_label: Value, probability: Value) -> Derivatives:
     return where(is_label, 1.0, 0.0) - probability, probability * (1.0 - probability)

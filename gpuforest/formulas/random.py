@@ -10,6 +10,7 @@ KEY_MASK = 2**31 - 1
 # The independent streams that hang from a seed, a tree's key or a node's key.
 LEFT_STREAM, RIGHT_STREAM, DRAW_STREAM, CUT_STREAM, ROW_STREAM = range(5)
 TREE_STREAM, ORDER_STREAM, FEATURE_STREAM, HOLDOUT_STREAM = range(5, 9)
+DIRECTION_STREAM = 9
 
 
 def scramble(value: Value) -> Value:

@@ -100,8 +100,26 @@ def _check_friedman(fitted: Fitted) -> None:
         )
 
 
+def _check_several_outputs(fitted: Fitted) -> None:
+    """A round has a tree for each output, or one with vector leaves."""
+    counts, outputs = fitted.class_counts, len(fitted.model.baseline)
+    links: tuple[str, ...] = ("identity", "log", "sorted")
+    if counts:
+        links = ("softmax",) if len(counts) == 1 else ("logits",)
+        wanted = (outputs,) if len(counts) == 1 and outputs > 2 else (2,) * outputs
+        require(counts == wanted, "the trees' values do not match the classes")
+    turns = outputs if fitted.model.trees_per_round > 1 else 1
+    _check_outputs(fitted, links, turns, outputs // turns)
+    if fitted.link == "sorted":
+        shares = _floats(fitted, "quantiles_", outputs)
+        require(all(np.diff([0, *shares, 1]) > 0), "the quantiles must increase")
+
+
 def _check_newton(fitted: Fitted) -> None:
-    _check_boosted(fitted)
+    if max(len(fitted.model.baseline), fitted.n_outputs) > 1 or fitted.link == "sorted":
+        _check_several_outputs(fitted)
+    else:
+        _check_boosted(fitted)
     _check_curves(fitted)
     for name in ("train_score_", "validation_score_"):
         _floats(fitted, name, None)

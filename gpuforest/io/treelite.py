@@ -18,6 +18,7 @@ from gpuforest.data.levels import NUMBER, Level, as_level, family_of, level_to_j
 from gpuforest.data.source import describe
 from gpuforest.estimators import AdaBoostClassifier
 from gpuforest.estimators.base import Estimator, pinned
+from gpuforest.estimators.offsets import HAS_OFFSET
 from gpuforest.fitted import Fitted
 from gpuforest.formulas.layout import CHILD, MISSING_BIN, SPLIT
 from gpuforest.formulas.routing import (
@@ -37,6 +38,8 @@ _LARGEST_CATEGORY = 2**24  # Runtimes that read float32 are exact up to here.
 _BLOCK_CELLS = 1 << 22
 _POSTPROCESSORS = {
     "identity": "identity",
+    "sorted": "identity",
+    "logits": "sigmoid",
     "log": "exponential",
     "logit": "sigmoid",
     "half_logit": "sigmoid",
@@ -100,6 +103,8 @@ class _Writer:
         # A leaf's values fill these cells of (targets, most classes).
         channels = len(model.baseline)
         counts = fitted.class_counts if fitted.n_outputs > 1 else (channels,)
+        if fitted.link == "logits":
+            counts = (1,) * channels
         self._counts = np.array(counts or (1,) * channels)
         self._cells = np.arange(self._counts.max()) < self._counts[:, None]
         # Ordered features too are listed by level, so that X needs no other coding.
@@ -141,8 +146,10 @@ class _Writer:
             postprocessor = postprocessor.replace("identity", "identity_multiclass")
         # A tree adds to one target or class, or to all, which is -1.
         leaf_shape, class_ids = (targets, classes), np.full(trees, -(classes > 1))
+        target_ids = np.full(trees, -(targets > 1))
         if model.trees_per_round > 1:
-            leaf_shape, class_ids = (1, 1), np.arange(trees) % classes
+            leaf_shape, turns = (1, 1), np.arange(trees)
+            target_ids, class_ids = turns % targets, turns % classes
         features = model.binning.n_features
         return b"".join(
             [
@@ -150,7 +157,7 @@ class _Writer:
                 struct.pack("<iB?i", features, task, self._is_mean, targets),
                 _listed(self._counts, "<i4"),
                 _listed(leaf_shape, "<i4"),
-                _listed(np.full(trees, -(targets > 1)), "<i4"),
+                _listed(target_ids, "<i4"),
                 _listed(class_ids, "<i4"),
                 _text(postprocessor),
                 struct.pack("<2f", 2.0 if link == "half_logit" else 1.0, 1.0),
@@ -261,6 +268,16 @@ def to_treelite(model: Estimator) -> Any:
                 "through gpuforest.treelite_input.",
                 stacklevel=2,
             )
+    if fitted.link == "sorted" and fitted.n_outputs > 1:
+        warnings.warn(
+            "Treelite cannot sort a row's quantiles, so they may cross. Sort each row "
+            "of its answer to get `predict`'s.",
+            stacklevel=2,
+        )
+    if fitted.attributes.get(HAS_OFFSET):
+        warnings.warn(
+            "Treelite takes no offset, so it predicts as with offset=0.", stacklevel=2
+        )
     summed, is_mean = form.model, form.divisor != 1.0
     if isinstance(model, AdaBoostClassifier):
         rivals = max(1, len(summed.baseline) - 1)

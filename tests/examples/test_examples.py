@@ -115,3 +115,14 @@ def test_tuning(run):
     printed = run("tuning")
     assert int(re.search(r"Pruned (\d+) of 15", printed)[1]) >= 3
     assert float(re.search(r"Best log loss ([\d.]+)", printed)[1]) < 0.35
+
+
+def test_insurance(run):
+    printed = run("insurance")
+    flat, boosted = map(float, re.findall(r"Test deviance .*: (\S+)", printed))
+    assert boosted < 0.7 * flat and "with weights: 0.00%" in printed
+    rate, base = map(float, re.search(r"is (\S+) claims.*\n +(\S+)", printed).groups())
+    factors = list(map(float, re.findall(r" x(\S+) ", printed)))
+    assert base * np.prod(factors) == pytest.approx(rate, rel=0.03)
+    with pytest.raises(SystemExit, match="Years"):
+        run("insurance", "--exposure", "Years")
