@@ -92,6 +92,8 @@ class MatrixTable(_Blocks):
 
     def _among(self, features: Array) -> dict[int, Feature]:
         """Give those of some features that need more than a cast, by their places."""
+        if not self._features:
+            return {}
         places = np.flatnonzero(np.isin(features, list(self._features))).tolist()
         return {place: self._features[features[place]] for place in places}
 

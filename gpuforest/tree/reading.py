@@ -14,6 +14,7 @@ from gpuforest.kernels.base import Kernels
 from gpuforest.tree.recoding import Recoding
 
 _RUN_ROWS = 1 << 16  # Small blocks are joined up to this, to share the trees' set-up.
+_SPARSE_ROWS = 1 << 12  # Filling more costs more than the runs' set-up saves.
 _ENTRY_CELLS = 8  # A stored entry's working arrays take as much as this many cells.
 
 
@@ -29,6 +30,12 @@ def _bin_entry(
 ) -> None:
     column = columns[entry]
     bins[rows[entry], column] = as_bytes[find_bin(values[entry], starts, edges, column)]
+
+
+def _blank_entry(
+    entry: Value, rows: Value, columns: Value, blank: Value, bins: Value
+) -> None:
+    bins[rows[entry], columns[entry]] = blank[0, columns[entry]]
 
 
 class BinReader:
@@ -79,8 +86,9 @@ class BinReader:
         """Fill one block with the bins of zero; write and undo only stored entries."""
         binning, move = self._binning, kernels.asarray
         zeros = table.zeros(binning.features)
-        cells = max(binning.row_bytes // 2, _ENTRY_CELLS * table.entries_per_row)
-        step = min(max(kernels.block_cells // cells, 1), table.n_rows)
+        cells = max(binning.row_bytes // 8, _ENTRY_CELLS * table.entries_per_row)
+        step = min(max(kernels.block_cells // cells, 1), _SPARSE_ROWS)
+        step = -(-table.n_rows // -(-table.n_rows // step))  # So that no run is short.
         blank = kernels.zeros((1, binning.row_bytes), kernels.xp.uint8)
         kernels.assign_bins(zeros[None, :], self._places, *self._edges, blank)
         bins = kernels.empty((step, binning.row_bytes), kernels.xp.uint8)
@@ -97,12 +105,9 @@ class BinReader:
             if len(spans) < binning.n_columns:
                 counts = spans[places]
                 ranks = runs_of(firsts[places], counts)
-                rows, places, values = (
-                    np.repeat(part, counts) for part in (rows, places, values)
-                )
+                rows, values = np.repeat(rows, counts), np.repeat(values, counts)
             entries = (len(rows), move(rows), move(by_feature[ranks]))
             kernels.each(_bin_entry, *entries, move(values), *search, bins)
             yield run, bins[: run.stop - start, :]
             if run.stop < table.n_rows:
-                blanks = move(zeros[places])
-                kernels.each(_bin_entry, *entries, blanks, *search, bins)
+                kernels.each(_blank_entry, *entries, blank, bins)

@@ -65,7 +65,7 @@ def is_worthwhile(rows: int, columns: int, paths: Any) -> bool:
     """Tell whether enough splits share each mask, and enough rows the set-up."""
     trees = len(paths.roots)
     is_large = trees >= 8 and rows >= 2 * BLOCK_ROWS and rows * trees >= 1 << 16
-    return is_large and len(paths.links) >= 24 * columns
+    return is_large and len(paths.links) >= 8 * columns
 
 
 def empty_program(trees: int, columns: int) -> Program:

@@ -393,7 +393,7 @@ class CpuKernels(Kernels):
     ) -> None:
         (n_rows, row_bytes), done = bins.shape, 0
         # Laying out a split costs as much as sweeping it over a few blocks.
-        states = min(max(n_rows // 2, bitmaps.TOP_STATES), bitmaps.MOST_STATES)
+        states = min(n_rows, bitmaps.MOST_STATES)
         while done < len(paths.roots):
             rest = paths._replace(roots=paths.roots[done:])
             program = bitmaps.empty_program(len(rest.roots), row_bytes)
@@ -413,20 +413,16 @@ class CpuKernels(Kernels):
     ) -> None:
         (n_rows, row_bytes), block = bins.shape, traversal.BLOCK_ROWS
         trees = len(paths.roots)
-        # Turning rows into columns costs a byte as much as a walk costs in 40 trees.
-        is_turned = by_column is None and n_rows >= block and row_bytes < 40 * trees
-        if (
-            is_turned
-            and self._recording is None
-            and bitmaps.is_worthwhile(n_rows, row_bytes, paths)
-        ):
+        is_plain = by_column is None and self._recording is None
+        if is_plain and bitmaps.is_worthwhile(n_rows, row_bytes, paths):
             return self._traverse_by_bitmaps(bins, paths, *outputs)
         chunks = 2 * self.threads if self.threads > 1 else 1
         # A chunk's bins stay in cache, and Ctrl-C does not wait long for its trees.
         most = min((1 << 20) // row_bytes, (1 << 24) // max(1, trees))
         most = max(1, min(64, most // block))
         chunk, scratch = block * min(most, -(-n_rows // (block * chunks))), _NO_SCRATCH
-        if is_turned:
+        # Turning rows into columns costs a byte as much as a walk costs in 40 trees.
+        if by_column is None and n_rows >= block and row_bytes < 40 * trees:
             scratch = _aligned((self.threads, row_bytes, chunk + 64), dtype=np.uint8)
         by_column = _NO_BINS if by_column is None else by_column
         arrays = (bins, by_column, scratch, paths, *outputs)

@@ -39,6 +39,7 @@ _COLUMN, _SET_ROW, _FIRST_BIN, _MORE_BINS, _FROM, _TO, _MOVE_FIELDS = range(7)
 _MOVE_WORDS = _STATES * _MOVE_FIELDS
 _FOUR_TIMES = 0x01010101
 _SET_LANES = 32
+_LINE_BYTES = 64
 
 
 class _Top(NamedTuple):
@@ -177,8 +178,7 @@ def _four_rows(words: Any, stride: int) -> Any:
     return joined(first, joined(load(words, 2 * stride, 8), load(words, 3 * stride, 8)))
 
 
-def transpose(bins: Any, first: int, count: int, codes: Any, stride: int) -> None:
-    """Copy some rows' bins by column, eight rows by eight columns at a time."""
+def _transpose_line(bins: Any, first: int, count: int, codes: Any, stride: int) -> None:
     row_bytes, square = bins.shape[1], stack_bytes(64)
     for column in range(0, row_bytes, 8):
         target = tail(codes, column * stride)
@@ -196,6 +196,13 @@ def transpose(bins: Any, first: int, count: int, codes: Any, stride: int) -> Non
             target[line * stride + row] = bins[first + row, column + line]
 
 
+def transpose(bins: Any, first: int, count: int, codes: Any, stride: int) -> None:
+    """Copy some rows' bins by column, in squares of eight, a cache line at a time."""
+    for start in range(0, count, _LINE_BYTES):
+        rows = min(_LINE_BYTES, count - start)
+        _transpose_line(bins, first + start, rows, tail(codes, start), stride)
+
+
 def _by_column(
     bins: Any, by_column: Any, scratch: Any, worker: int, first: int, stop: int
 ) -> tuple[Any, int]:
@@ -203,9 +210,8 @@ def _by_column(
     if by_column.shape[0] > 0:
         return tail(by_column, (0, first)), by_column.shape[1]
     codes, stride = tail(scratch, (worker, 0, 0)), scratch.shape[2]
-    for start in range(0, (stop - first) * (stride > 0), BLOCK_ROWS):
-        count = min(BLOCK_ROWS, stop - first - start)
-        transpose(bins, first + start, count, tail(codes, start), stride)
+    if stride > 0:
+        transpose(bins, first, stop - first, codes, stride)
     return codes, stride
 
 
