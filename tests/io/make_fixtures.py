@@ -22,14 +22,25 @@ def read_rows(folder):
     )
 
 
-def main():
-    folder = FIXTURES / f"format_{FORMAT}"
-    folder.mkdir(parents=True, exist_ok=True)
+def warm_started():
+    """Give a forest with recoded levels, and a feature of several columns."""
+    model = gf.RandomForestRegressor(warm_start=True, random_state=0, device="cpu")
+    for seed in range(3):
+        X, y = raw_table(seed=seed)
+        X.loc[::9, "town"] = f"new {seed}"
+        model.set_params(n_estimators=3 * seed + 3).fit(X, y)
+    return model
+
+
+def write(folder):
+    """Refuse a folder that exists, since it may be that of a released format."""
+    folder.mkdir()
     rows = raw_table(12, seed=1)[0].astype({"sold": str})
     (folder / "rows.json").write_text(json.dumps(rows.to_dict("list")) + "\n")
-    for name in NAMES:
-        gf.save(fitted(name), folder / f"{name}.gpuforest")
-        expected = answers(fitted(name), read_rows(folder))
+    models = {name: fitted(name) for name in NAMES} | {"warm_started": warm_started()}
+    for name, model in models.items():
+        gf.save(model, folder / f"{name}.gpuforest")
+        expected = answers(model, read_rows(folder))
         lists = {method: answer.tolist() for method, answer in expected.items()}
         (folder / f"{name}.json").write_text(json.dumps(lists) + "\n")
     (folder / "newton_binary.pickle").write_bytes(
@@ -38,4 +49,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    write(FIXTURES / f"format_{FORMAT}")

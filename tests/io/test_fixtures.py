@@ -10,17 +10,13 @@ import pytest
 import gpuforest as gf
 from gpuforest.io.errors import FORMAT
 from gpuforest.io.state import to_state, unpickle
-from tests.io.make_fixtures import FIXTURES, read_rows
+from tests.io.make_fixtures import FIXTURES, read_rows, write
 from tests.io.models import answers, raw_table
 
 PATHS = sorted([*FIXTURES.glob("*/*.gpuforest"), *FIXTURES.glob("*/*.pickle")])
 
 
-@pytest.mark.parametrize("kernels", ["native", "array_api"])
-@pytest.mark.parametrize(
-    "path", PATHS, ids=lambda path: f"{path.parent.name}/{path.name}"
-)
-def test_a_stored_model_gives_its_stored_answers(path, kernels):
+def check_answers(path, kernels):
     is_pickle = path.suffix == ".pickle"
     model = pickle.loads(path.read_bytes()) if is_pickle else gf.load(path)
     found = answers(model.set_params(kernels=kernels), read_rows(path.parent))
@@ -32,12 +28,33 @@ def test_a_stored_model_gives_its_stored_answers(path, kernels):
             assert found[method].tolist() == expected
 
 
+@pytest.mark.parametrize("kernels", ["native", "array_api"])
+@pytest.mark.parametrize(
+    "path", PATHS, ids=lambda path: f"{path.parent.name}/{path.name}"
+)
+def test_a_stored_model_gives_its_stored_answers(path, kernels):
+    check_answers(path, kernels)
+
+
+def test_the_script_writes_the_current_format_once(tmp_path):
+    write(folder := tmp_path / "format")
+    for path in [*folder.glob("*.gpuforest"), *folder.glob("*.pickle")]:
+        check_answers(path, "native")
+    model = gf.load(folder / "warm_started.gpuforest")._fitted.model
+    assert len(model.recoding.columns) and (model.binning.sources == 0).sum() > 1
+    with pytest.raises(FileExistsError):
+        write(folder)
+
+
 @pytest.mark.parametrize(
     "folder", sorted(FIXTURES.iterdir()), ids=lambda path: path.name
 )
 def test_every_estimator_has_a_file_in_each_released_format(folder):
-    paths = folder.glob("*.gpuforest")
-    assert {type(gf.load(path)).__name__ for path in paths} == {*gf.estimators.__all__}
+    stored = {type(gf.load(path)).__name__ for path in folder.glob("*.gpuforest")}
+    if folder.name == "format_1":
+        assert len(stored) == 14  # All that there were.
+    else:
+        assert stored == {*gf.estimators.__all__}
 
 
 def test_only_the_current_format_may_lack_files():
