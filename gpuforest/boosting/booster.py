@@ -19,8 +19,14 @@ from gpuforest.boosting.data import Part
 from gpuforest.boosting.objectives import Objective, with_leaf_values
 from gpuforest.ensembles.sampling import row_key
 from gpuforest.formulas.elementary import TINY, clip
-from gpuforest.formulas.primitives import Value, real, where
-from gpuforest.formulas.random import bits_for, shuffled
+from gpuforest.formulas.primitives import Value, integer, real, where
+from gpuforest.formulas.random import (
+    FEATURE_STREAM,
+    bits_for,
+    derive,
+    shuffled,
+    tree_key,
+)
 from gpuforest.kernels.base import Kernels, Work
 from gpuforest.kernels.measuring import PARTS
 from gpuforest.tree import finishing
@@ -54,6 +60,25 @@ def _draw_subsample(
     row = active[rank]
     bags[0, row] = where(place < size, weights[row], 0.0)
     bags[1, row] = where(place < size, 0.0, weights[row])
+
+
+def _draw_features(
+    tree: Value,
+    entry: Value,
+    seed: Value,
+    first_tree: Value,
+    draws: Value,
+    features: Value,
+    bits: Value,
+    sources: Value,
+    whole: Value,
+    orders: Value,
+) -> None:
+    """Strike from a tree's orders of columns those of the features that it lacks."""
+    key = derive(tree_key(seed, first_tree[0] + tree), FEATURE_STREAM)
+    column = integer(whole[tree, entry])
+    place = shuffled(key, sources[column], features, bits)
+    orders[tree * whole.shape[1] + entry] = where(place < draws, column, -1)
 
 
 def _limit_step(node: Value, longest: Value, values: Value) -> None:
@@ -125,16 +150,27 @@ class Booster:
         self._weights = [part.rows.weights_or_empty(kernels)[None, :] for part in parts]
         self._in_bag = rows
         self._draw: Work | None = None
+        source = (plan.seed, self._grower.first_tree)
         if subsample < 1.0:
             weights = rows.weights_or_ones(kernels)
             bags = self._weights[0] = kernels.zeros((2, rows.n_rows))
             active = kernels.asarray(kernels.xp.nonzero(weights > 0.0)[0])
-            count, source = active.shape[0], (plan.seed, self._grower.first_tree)
+            count = active.shape[0]
             draws = (*source, max(1, int(subsample * count)), bits_for(count))
             self._draw = functools.partial(
                 kernels.each, _draw_subsample, count, *draws, active, weights, bags
             )
             self._in_bag = replace(rows, weights=bags[0, :])
+
+        self._draw_features: Work | None = None
+        if (share := plan.rules.tree_feature_share) < 1.0:
+            orders, count = self._grower.space.orders, plan.binning.n_features
+            whole = kernels.xp.reshape(orders, (objective.trees, -1), copy=True)
+            choice = (round(share * count), count, bits_for(count))
+            arrays = (kernels.asarray(plan.binning.sources), whole, orders)
+            self._draw_features = functools.partial(
+                kernels.each, _draw_features, whole.shape, *source, *choice, *arrays
+            )
 
         # The out-of-bag loss, and then each part's. `track_losses` fills them in.
         self._history = kernels.zeros((kernels.rounds_per_read, 1 + len(parts), PARTS))
@@ -149,8 +185,9 @@ class Booster:
         )
 
     def _begin_round(self) -> None:
-        if self._draw is not None:
-            self._draw()
+        for draw in (self._draw, self._draw_features):
+            if draw is not None:
+                draw()
         self.objective.begin_round(self._grower, self._in_bag, self.parts[0].raw)
 
     def _differentiate(self) -> None:

@@ -73,7 +73,12 @@ class HistGradientBoosting(Boosted):
     min_child_weight: The least sum of hessians in a leaf. None is 0.001, scaled with
         the lighter weights and smaller targets so that their units do not matter.
     l2_regularization: Added to a leaf's hessian, which shrinks its value.
+    l1_regularization: Taken from the size of a leaf's gradient, which shrinks its value
+        and may make it zero.
+    min_split_gain: The least that a split must add to the sum over leaves of gradient
+        squared over hessian.
     max_features: The share of the features that is drawn for each split.
+    max_features_per_tree: The share of the features that is drawn for each tree.
     interaction_cst: Which features may share a branch: lists of indices or names, with
         all unlisted features as one more; "pairwise"; or "no_interactions".
     early_stopping: Stop when the score stalls, and keep the rounds up to the best.
@@ -94,7 +99,10 @@ class HistGradientBoosting(Boosted):
     min_samples_leaf: int = parameter(20, at_least(1))
     min_child_weight: float | None = parameter(None, valid.NOT_NEGATIVE, None)
     l2_regularization: float = parameter(0.0, valid.NOT_NEGATIVE)
+    l1_regularization: float = parameter(0.0, valid.NOT_NEGATIVE)
+    min_split_gain: float = parameter(0.0, valid.NOT_NEGATIVE)
     max_features: float = parameter(1.0, valid.SHARE)
+    max_features_per_tree: float = parameter(1.0, valid.SHARE)
     monotonic_cst: Any = None
     interaction_cst: Any = parameter(
         None, list, tuple, one_of("pairwise", "no_interactions"), None
@@ -149,6 +157,12 @@ class HistGradientBoosting(Boosted):
 
     def _rules(self, training: Training, objective: Objective, rows: Rows) -> Rules:
         features = training.schema.n_features
+        if self.l1_regularization > 0.0 and objective.outputs != objective.trees:
+            raise ValueError("l1_regularization needs trees with one value in a leaf.")
+        per_split, per_tree = (
+            math.ceil(share * features) / features
+            for share in (self.max_features, self.max_features_per_tree)
+        )
         return Rules(
             training.n_active,
             max_depth=self.max_depth and int(self.max_depth),
@@ -156,9 +170,12 @@ class HistGradientBoosting(Boosted):
             min_samples_leaf=int(self.min_samples_leaf),
             min_weight_leaf=self._least_hessian(training, objective, rows),
             l2_regularization=float(self.l2_regularization),
+            l1_regularization=float(self.l1_regularization),
+            min_split_gain=float(self.min_split_gain),
             newton=True,
             prices_levels=True,
-            feature_share=math.ceil(self.max_features * features) / features,
+            feature_share=per_split,
+            tree_feature_share=per_tree,
             monotonic=training.directions(self.monotonic_cst),
             interactions=_interactions(self.interaction_cst, training.schema),
             category_smoothing=50.0,

@@ -49,7 +49,8 @@ PENALTY = 3  # L2 regularisation.
 LEAST_WEIGHT = 4
 LEAST_GAIN = 5
 NOISE_GAIN = 6  # What a fixed split gains from noise, where splits by category pay.
-UNIT_FIELDS = 7
+L1_PENALTY = 7
+UNIT_FIELDS = 8
 
 # Criteria. Gini is squared error on class indicators; entropy and Poisson deviance
 # share a formula.

@@ -110,9 +110,20 @@ def large_enough(
     return (count >= least_count) & (weight >= least_weight)
 
 
-def _clipping_cost(value: Value, mass: Value, lower: Value, upper: Value) -> Value:
-    excess = value / mass - clip(value / mass, lower, upper)
-    return excess * excess * mass
+def soft_threshold(value: Value, l1: Value) -> Value:
+    """Give what L1 regularisation leaves of a sum of gradients."""
+    return value - clip(value, -l1, l1)
+
+
+def _allowed_value(
+    value: Value, mass: Value, l1: Value, lower: Value, upper: Value
+) -> tuple[Value, Value, Value]:
+    """Give a node's free value, its allowed one, and what the difference costs."""
+    inverse = 1.0 / mass  # A second division would overflow a GPU thread's registers.
+    free = value * inverse
+    allowed = clip(soft_threshold(value, l1) * inverse, lower, upper)
+    excess = free - allowed
+    return free, allowed, excess * excess * mass + 2.0 * l1 * magnitude(allowed)
 
 
 def constrained_gain(
@@ -122,24 +133,23 @@ def constrained_gain(
     left_mass: Value,
     right_mass: Value,
     penalty: Value,
+    l1: Value,
     direction: Value,
     lower: Value,
     upper: Value,
     clipping_price: Value,
 ) -> Value:
-    """Apply monotonic constraints, which bind the first value channel.
+    """Apply monotonic constraints and L1, which bind the first value channel.
 
-    The children's values are clipped to the node's bounds, and must be in order.
+    The children's values are shrunk, clipped to the node's bounds, and kept in order.
     """
-    right = total - left
-    free_step = right / right_mass - left / left_mass
-    step = clip(right / right_mass, lower, upper) - clip(left / left_mass, lower, upper)
-    cost = (
-        _clipping_cost(left, left_mass, lower, upper)
-        + _clipping_cost(right, right_mass, lower, upper)
-    ) - _clipping_cost(total, left_mass + right_mass - penalty, lower, upper)
-    kept = gain - clipping_price * cost
-    allowed = (direction * step >= 0.0) & ((step != 0.0) | (free_step == 0.0))
+    mass = left_mass + right_mass - penalty
+    left_free, left_value, left_cost = _allowed_value(left, left_mass, l1, lower, upper)
+    free, value, cost = _allowed_value(total - left, right_mass, l1, lower, upper)
+    step = value - left_value
+    allowed = (direction * step >= 0.0) & ((step != 0.0) | (free - left_free == 0.0))
+    free, value, own_cost = _allowed_value(total, mass, l1, lower, upper)
+    kept = gain - clipping_price * ((left_cost + cost) - own_cost)
     return where(allowed & (gain >= 0.0) & (kept >= 0.0), kept, NO_GAIN)
 
 

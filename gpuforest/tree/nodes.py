@@ -21,6 +21,7 @@ from gpuforest.formulas.layout import (
     GAIN_UNIT,
     GROUPS,
     KEY,
+    L1_PENALTY,
     LEAST_GAIN,
     LEAST_WEIGHT,
     LOWER,
@@ -60,7 +61,7 @@ from gpuforest.formulas.routing import (
     NO_SPLIT,
     cut_between,
 )
-from gpuforest.formulas.splitting import node_value, penalty_cost
+from gpuforest.formulas.splitting import node_value, penalty_cost, soft_threshold
 from gpuforest.kernels.measuring import NORM
 
 # Entries of `limits` (float64), which all trees of a fit share.
@@ -72,6 +73,8 @@ from gpuforest.kernels.measuring import NORM
     LEAST_LEAF_SHARE,
     LEAST_DECREASE,  # Gain per unit of the root's weight; TINY for any gain at all.
     REGULARISATION,
+    L1_REGULARISATION,
+    LEAST_SPLIT_GAIN,
     ORDER_VARIANTS,  # Orders of columns that a tree picks among,
     ORDER_SHIFTS,  # the places at which it may start in one,
     ORDER_STRIDE,  # the entries between two orders,
@@ -79,7 +82,7 @@ from gpuforest.kernels.measuring import NORM
     SEED,
     PRICES_LEVELS,  # 1 if a split by category pays for the noise that it can fit.
     LIMIT_FIELDS,
-) = range(14)
+) = range(16)
 
 
 def _clear_node(
@@ -123,6 +126,8 @@ def set_scales(
     units[unit, VALUE_SCALE] = value_scale
     units[unit, GAIN_UNIT] = gain_unit
     units[unit, PENALTY] = clip(limits[REGULARISATION] * weight_scale, 0.0, 2.0**200)
+    l1 = limits[L1_REGULARISATION] * value_scale
+    units[unit, L1_PENALTY] = clip(l1, 0.0, 2.0**200)
 
 
 def start_tree(
@@ -217,7 +222,9 @@ def set_limits(
     units[node, LEAST_WEIGHT] = least * units[node, WEIGHT_SCALE]
     decrease = limits[LEAST_DECREASE]
     least_gain = decrease * root_weight / units[node, GAIN_UNIT]
-    units[node, LEAST_GAIN] = where(decrease > TINY, least_gain, decrease)
+    least_gain = where(decrease > TINY, least_gain, decrease)
+    asked = limits[LEAST_SPLIT_GAIN] / maximum(units[node, GAIN_UNIT], TINY)
+    units[node, LEAST_GAIN] = maximum(least_gain, asked)
     noise = _noise_gain(node, criterion, weight_norm, value_norm, limits, sums)
     units[node, NOISE_GAIN] = where(limits[PRICES_LEVELS] > 0.0, noise, 0.0)
 
@@ -313,7 +320,8 @@ def add_children(
     penalty = units[unit, PENALTY]
     middle = 0.0 * penalty
     for side in range(2):
-        value, weight = sums[left + side, VALUES], sums[left + side, WEIGHT]
+        value = soft_threshold(sums[left + side, VALUES], units[unit, L1_PENALTY])
+        weight = sums[left + side, WEIGHT]
         middle = middle + 0.5 * bounded_value(value, weight, penalty, lower, upper)
     left_count = integer(sums[left, COUNT])
     smaller = integer(sums[left + 1, COUNT] < sums[left, COUNT])
@@ -409,7 +417,10 @@ def describe_node(
             values[node, 1] = clip(values[node, 1], 1.0 - upper, 1.0 - lower)
     else:
         for channel in range(values.shape[1]):
-            total, mean = sums[node, VALUES + channel], values[node, channel] * ratio
+            total = soft_threshold(
+                sums[node, VALUES + channel], units[unit, L1_PENALTY]
+            )
+            mean = node_value(total, weight, 0.0) * ratio
             value = bounded_value(total, weight, penalty, lower, upper) * ratio
             values[node, channel] = value * shrinkage
             # The quadratic model of the loss, at this value.

@@ -62,9 +62,11 @@ class Plan:
             widest = int(np.bincount(binning.sources[self._drawn]).max())
             length = len(tree_features(0)) * widest
         draws = min(length, max(1, round(rules.feature_share * length)))
-        self._shuffles = not rules.newton or draws < length
+        # A booster strikes columns from each tree's own orders, in every round.
+        self._has_own_orders = tree_features is not None or rules.tree_feature_share < 1
+        self._shuffles = not rules.newton or draws < length or self._has_own_orders
         # A node reads a window of one of several random orders, each stored twice over.
-        entries = 1 << (14 if tree_features is None else 10)
+        entries = 1 << (10 if self._has_own_orders else 14)
         self._variants = min(256, max(4, entries // length)) if self._shuffles else 1
 
         criterion = _CRITERIA[rules.criterion]
@@ -76,7 +78,7 @@ class Plan:
             least_count=float(rules.min_samples_leaf),
             random_cuts=rules.random_cuts,
             stop_at_constant=not (class_counts or rules.newton),
-            constrained=any(rules.monotonic or ()),
+            constrained=any(rules.monotonic or ()) or rules.l1_regularization > 0.0,
             clipping_price=float(self.channels if criterion == layout.SQUARED else 0),
             has_categories=bool(binning.is_category.any()),
             orderings={(): 4, (2,): 1}.get(class_counts, 8),
@@ -187,10 +189,12 @@ class Plan:
         limits[nodes.LEAST_LEAF_SHARE] = rules.min_weight_fraction_leaf
         limits[nodes.LEAST_DECREASE] = max(decrease, TINY * rules.newton)
         limits[nodes.REGULARISATION] = rules.l2_regularization
+        limits[nodes.L1_REGULARISATION] = rules.l1_regularization
+        limits[nodes.LEAST_SPLIT_GAIN] = rules.min_split_gain
         limits[nodes.ORDER_VARIANTS] = self._variants
         limits[nodes.ORDER_SHIFTS] = length if self._shuffles else 1
         limits[nodes.ORDER_STRIDE] = 2 * length
-        if self._tree_features is not None:
+        if self._has_own_orders:
             limits[nodes.TREE_STRIDE] = 2 * length * self._variants
         limits[nodes.SEED] = self.seed
         limits[nodes.PRICES_LEVELS] = rules.prices_levels and not rules.random_cuts
@@ -199,7 +203,8 @@ class Plan:
     def orders(self, first_tree: int, trees: int) -> Array:
         """Give the flat orders of columns for a batch of trees."""
         if self._tree_features is None:
-            return self._drawn[self._positions.ravel()]
+            repeats = trees if self._has_own_orders else 1
+            return np.tile(self._drawn[self._positions.ravel()], repeats)
         sources = self.binning.sources[self._drawn]
         columns = np.full((trees, self.search.order_length), -1, np.int32)
         for tree in range(trees):

@@ -23,10 +23,13 @@ class Rules:
     min_impurity_decrease: float = 0.0
     ccp_alpha: float = 0.0
     l2_regularization: float = 0.0
+    l1_regularization: float = 0.0  # For one value channel.
+    min_split_gain: float = 0.0
     # Newton's trees split only for a gain, and take the first of equal columns. CART
     # splits any impure node, and takes columns in random order.
     newton: bool = False
     feature_share: float = 1.0  # Of the tree's features, drawn in each node.
+    tree_feature_share: float = 1.0  # Of all features, which a booster's tree draws.
     random_cuts: bool = False
     # Per feature, -1, 0 or 1: the direction of the target, or of a binary
     # classifier's second class.

@@ -140,6 +140,65 @@ def test_max_features_draws_features_for_each_split():
     assert np.bincount(roots, minlength=4).min() > 5
 
 
+def best_penalised_tree(X, pulls, weights, l1, l2, least_gain, depth):
+    """Give each row's value in the greedy tree, by trying every cut."""
+
+    def value_and_score(rows):
+        pull = np.sign(pulls[rows].sum()) * max(abs(pulls[rows].sum()) - l1, 0.0)
+        return pull / (weights[rows].sum() + l2), pull**2 / (weights[rows].sum() + l2)
+
+    value, score = value_and_score(slice(None))
+    values = np.full(len(X), value)
+    cuts = [x <= edge for x in X.T for edge in np.unique(x)[:-1]]
+    gains = [value_and_score(c)[1] + value_and_score(~c)[1] - score for c in cuts]
+    if depth and cuts and max(gains) > least_gain:
+        for side in (cuts[np.argmax(gains)], ~cuts[np.argmax(gains)]):
+            rows = (X[side], pulls[side], weights[side])
+            values[side] = best_penalised_tree(*rows, l1, l2, least_gain, depth - 1)
+    return values
+
+
+@pytest.mark.parametrize(
+    ("l1", "l2", "gain"), [(4, 0, 0), (25, 3, 0), (0, 2, 9), (3, 1, 5), (1e4, 0, 0)]
+)
+def test_l1_and_the_least_gain_give_the_best_penalised_tree(l1, l2, gain):
+    X, y, weights = weighted_table(REGRESSOR, rows=150)
+    settings = {"learning_rate": 1.0, "min_samples_leaf": 1, "max_depth": 4}
+    model = make(REGRESSOR, 1, l2_regularization=l2, **settings)
+    plain = model.fit(X, y, weights).predict(X)
+    model.set_params(l1_regularization=l1, min_split_gain=gain).fit(X, y, weights)
+    mean = np.average(y, weights=weights)
+    values = best_penalised_tree(X, weights * (y - mean), weights, l1, l2, gain, 4)
+    assert_allclose(model.predict(X), mean + values, atol=1e-9)
+    assert len(set(model.predict(X))) < len(set(plain))
+
+
+def test_each_tree_draws_its_own_features():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(600, 6))
+    y = np.digitize(X.sum(axis=1), [-1, 1])
+    model = make(CLASSIFIER, 20, max_features_per_tree=0.3).fit(X, y)._fitted.model
+    features = np.split(model.split_features(), model.trees.offsets[1:-1])
+    used = [frozenset(own[own >= 0]) for own in features]
+    assert set(map(len, used)) == {2} and len(set(used)) > 11
+    assert len(set(used[:3])) > 1  # The trees of one round differ too.
+
+
+@pytest.mark.parametrize("where", [{"kernels": "array_api"}, {"device": "cuda"}])
+@pytest.mark.parametrize("name", [CLASSIFIER, REGRESSOR])
+def test_penalties_and_drawn_features_are_the_same_everywhere(name, where, gpu):
+    X, y, weights = weighted_table(name, rows=120, classes=3)
+    X[:, 3] = np.arange(120) % 7
+    settings = {"max_depth": 3, "max_leaf_nodes": None, "categorical_features": [3]}
+    settings |= {"max_features_per_tree": 0.75, "min_split_gain": 0.4}
+    settings |= {"l1_regularization": 1.5}
+    if name == REGRESSOR:
+        settings |= {"monotonic_cst": [1, 0, 0, 0], "max_features": 0.5}
+    expected = make(name, 4, **settings).fit(X, y, weights)
+    model = make(name, 4, **settings | where).fit(X, y, weights)
+    assert_array_equal(output(model, X), output(expected, X))
+
+
 def test_interactions_may_be_named():
     X, y, _ = weighted_table(REGRESSOR)
     frame = pd.DataFrame(X, columns=list("abcd"))
@@ -197,7 +256,12 @@ def test_early_stopping_is_on_for_large_tables_or_given_rows(name):
 @both
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"subsample": 0.5, "max_features": 0.5}, {"early_stopping": True}],
+    [
+        {},
+        {"subsample": 0.5, "max_features": 0.5},
+        {"max_features_per_tree": 0.5},
+        {"early_stopping": True},
+    ],
     ids=str,
 )
 def test_a_warm_start_gives_the_model_of_one_fit(name, settings):

@@ -40,7 +40,8 @@ class BoundedSoftmax(Softmax):
 @pytest.mark.parametrize(
     ("task", "classes"), [("Regressor", 0), ("Classifier", 2), ("Classifier", 3)]
 )
-def test_the_settings_for_migrating_give_xgboosts_model(task, classes):
+@pytest.mark.parametrize("l1", [0.0, 0.7])
+def test_the_settings_for_migrating_give_xgboosts_model(task, classes, l1):
     xgboost = pytest.importorskip("xgboost")
     X, y, weights = weighted_table(task, classes=classes)
     is_new = tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 5)
@@ -53,9 +54,10 @@ def test_the_settings_for_migrating_give_xgboosts_model(task, classes):
         min_samples_leaf=1,
         min_child_weight=half,
         l2_regularization=half,
+        l1_regularization=l1,
     )
     if classes > 2 and is_new:
         ours.set_params(loss=BoundedSoftmax())
-    theirs = getattr(xgboost, f"XGB{task}")(n_estimators=5, n_jobs=1)
+    theirs = getattr(xgboost, f"XGB{task}")(n_estimators=5, n_jobs=1, reg_alpha=l1)
     own, other = (output(m.fit(X, y, sample_weight=weights), X) for m in (ours, theirs))
     assert_allclose(own, np.float64(other), atol=1e-5)

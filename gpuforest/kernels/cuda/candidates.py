@@ -5,6 +5,7 @@ from typing import NamedTuple
 from gpuforest.formulas.layout import (
     COUNT,
     DIRECTION,
+    L1_PENALTY,
     LEAST_WEIGHT,
     LOWER,
     NO_GAIN,
@@ -80,6 +81,7 @@ def candidate_gain(
             left_mass,
             right_mass,
             job.units[unit, PENALTY],
+            job.units[unit, L1_PENALTY],
             real(job.columns[column, DIRECTION]),
             job.scores[node, LOWER],
             job.scores[node, UPPER],
