@@ -157,6 +157,16 @@ class Real:
         return Split(X[:cut], y[:cut], X[cut:], y[cut:], int(y[:cut].max()) + 1)
 
 
+@dataclass(frozen=True)
+class Narrowed(Real):
+    """A real table with only some of its features."""
+
+    kept: tuple[str, ...] = ()
+
+    def frame(self, folder: Path | None) -> Any:
+        return super().frame(folder)[[*self.kept, self.target]]
+
+
 @functools.cache
 def _read(source: str | Path) -> Any:
     import pandas as pd
@@ -211,6 +221,19 @@ TABLES = {
         Real("adult", "income", True, ("split",)),
         Real("letter", "lettr", True),
         Real("covertype_50k", "Target", True),
+    )
+}
+# Their targets turn on ids, days or coordinates that 255 bins cannot tell apart.
+FINE_TABLES = {
+    str(table): table
+    for table in (
+        Narrowed("wooldridge/airfare", "fare", kept=("id", "year")),
+        Narrowed("wooldridge/wagepan", "lwage", kept=("nr", "year")),
+        Real("Ecdat/LaborSupply", "lnwg"),
+        Narrowed("mosaicData/Births", "births", kept=("date",)),
+        Narrowed("nycflights13/weather", "temp", kept=("time_hour", "origin")),
+        Narrowed("california", "median_house_value", kept=("longitude", "latitude")),
+        Narrowed("madrid_2017", "price", kept=("lat", "lon", "ms")),
     )
 }
 # No default or method was chosen with a look at these. Keep it so.

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from bench.accuracy import LOG_LOSS, compare_errors
 from bench.cases import Case, Goal, Model
-from bench.data import TABLES, UNTUNED_TABLES, Real
+from bench.data import FINE_TABLES, TABLES, UNTUNED_TABLES, Real
 from bench.verdicts import ERROR_TOLERANCE, ERROR_UNIT
 
 # The same for every table and model, and set by the time that the suite may take, not
@@ -21,6 +21,8 @@ WITH_TEXT = (
 def _model(family: str, table: Real) -> Model:
     if family == "tree":
         return Model("DecisionTree")
+    if family == "friedman":
+        return Model("GradientBoosting")
     if family == "forest":
         # A regressor tries every feature, so its trees are slower and more alike.
         trees = 100 if table.is_classification else 50
@@ -52,6 +54,11 @@ CASES = [
     *(_case(kind, table, "as is") for kind in _ENSEMBLES for table in TABLES.values()),
     *(_case(kind, TABLES[name], "codes") for kind in _ENSEMBLES for name in WITH_TEXT),
     *(_case("tree", table, "codes") for table in TABLES.values()),
+    *(
+        _case(kind, table, "codes", "fine-")
+        for kind in ("tree", "forest", "friedman")
+        for table in FINE_TABLES.values()
+    ),
     *(
         _case(kind, table, "as is", "untuned-")
         for kind in _ENSEMBLES

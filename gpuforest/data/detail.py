@@ -29,22 +29,19 @@ _LEAST_SHARE = 0.01  # Of the target's variance.
 _FEW_FEATURES = 4
 _LEAST_SHARE_OF_FEW = 0.001
 _MOST_CHANNELS = 3
+_LEAST_SHARED_ROWS = 64
 
 _SAMPLE_ROWS = (1 << 12, 1 << 17)  # Between these, as many as make
 _SAMPLE_CELLS = 1 << 21  # this many cells.
-_CHUNK_CELLS = 1 << 18
-# A first look takes one in so many of the bins, which shows ids of few rows each, and
-# of the other rows, which shows a few outstanding days. Most features end there.
-_MOST_THINNING = 16
-_LEAST_THINNED_ROWS = 1 << 10
-_LEAST_FIRST_SCORE = 1.5
+_CHUNK_CELLS = 1 << 16
+_USUAL_ROUGHNESS = (0.72, 1.25)  # Noise lies between these nineteen times in twenty.
 
 
 class _Sample(NamedTuple):
     values: Array  # (columns, rows)
-    bins: Array  # (columns, rows)
+    bins: Array
+    groups: Array
     channels: Array  # (channels, rows)
-    least_share: float
 
 
 def _channels(targets: Array, class_counts: tuple[int, ...]) -> Array:
@@ -60,22 +57,20 @@ def _channels(targets: Array, class_counts: tuple[int, ...]) -> Array:
         lines = [line for line in targets.T if np.isfinite(line).all()]
     varied = [line for line in lines if line.min() < line.max()][:_MOST_CHANNELS]
     scaled = [(line - line.min()) / np.ptp(line) for line in varied]
-    return np.array([line / line.std() for line in scaled])
+    return np.array([(line - line.mean()) / line.std() for line in scaled])
 
 
 def _changes(keys: Array) -> Array:
     return np.append(True, keys[1:] != keys[:-1])
 
 
-def _scores(sample: _Sample, groups: Array, is_taken: Array) -> Array:
-    """Give each column's score in its best channel, or 0 for a trivial pattern.
-
-    `groups` and `is_taken` have the sample's shape.
-    """
-    columns, rows = is_taken.shape
-    entries = np.flatnonzero(is_taken & (sample.bins != MISSING_BIN))
+def _shows_pattern(sample: _Sample, least_share: float) -> Array:
+    """Tell for each column whether some channel has a pattern, and no trivial one."""
+    (columns, rows), groups = sample.bins.shape, sample.groups
+    shows = np.zeros(columns, bool)
+    entries = np.flatnonzero(sample.bins != MISSING_BIN)
     if not len(entries):
-        return np.zeros(columns)
+        return shows
     entries = entries[np.argsort(sample.values.take(entries))]
     width = int(groups.max()) + 1
     keys = entries // rows * width + groups.take(entries)
@@ -96,7 +91,7 @@ def _scores(sample: _Sample, groups: Array, is_taken: Array) -> Array:
     owners = keys[cells] // width
     pairs = np.bincount(owners, sizes - 1, columns)
 
-    best, entries = np.zeros(columns), entries % rows
+    entries %= rows
     for channel in sample.channels:
         residuals = channel.take(entries)
         means = np.add.reduceat(residuals, firsts) / group_sizes
@@ -109,8 +104,8 @@ def _scores(sample: _Sample, groups: Array, is_taken: Array) -> Array:
         total = np.bincount(owners, sums * sums * sizes - squares * freedom, columns)
         spread = np.maximum(squares * squares - fourths / sizes, 0.0) * freedom
         score = total / np.sqrt(2.0 * np.bincount(owners, spread, columns) + 1e-9)
-        best = np.maximum(best, score * (total > sample.least_share * pairs))
-    return best
+        shows |= (score > _LEAST_SCORE) & (total > least_share * pairs)
+    return shows
 
 
 def _shared_groups(words: Array) -> tuple[Array, Array]:
@@ -123,22 +118,26 @@ def _shared_groups(words: Array) -> tuple[Array, Array]:
     return rows, np.searchsorted(shared, keys[rows])
 
 
-def _shows_alone(sample: _Sample) -> Array:
-    is_taken, rows = np.ones(sample.bins.shape, bool), sample.bins.shape[1]
-    step = min(1 << (rows // _LEAST_THINNED_ROWS >> 1).bit_length(), _MOST_THINNING)
-    if step > 2:
-        is_first = sample.bins & (step - 1) == step // 2
-        is_first[:, ::step] = True
-        is_taken &= (_scores(sample, sample.bins, is_first) > _LEAST_FIRST_SCORE)[
-            :, None
-        ]
-    return _scores(sample, sample.bins, is_taken) > _LEAST_SCORE
+def _is_rough(bins: Array, channels: Array) -> Array:
+    """Tell if the means of a column's neighbouring bins differ otherwise than by noise.
 
-
-def _shows_jointly(sample: _Sample, rows: Array, groups: Array) -> Array:
-    values, bins, channels = (field.take(rows, axis=1) for field in sample[:3])
-    some, is_taken = _Sample(values, bins, channels, sample.least_share), bins >= 0
-    return _scores(some, groups * is_taken, is_taken) > _LEAST_SCORE
+    A pattern within bins shows in their means too, and those need no sort.
+    """
+    sums = np.empty((len(bins), 1 + len(channels), BINS))
+    for own, column in zip(sums, bins, strict=True):
+        codes = column.astype(np.intp)
+        own[:] = [np.bincount(codes, weights, BINS) for weights in (None, *channels)]
+    counts, totals = sums[:, :1], sums[:, 1:]
+    means = totals / np.maximum(counts, 1.0)
+    within = np.sum(channels * channels, axis=1) - np.sum(means * totals, axis=2)
+    noise = within / np.maximum(bins.shape[1] - np.count_nonzero(counts, axis=2), 1)
+    lower, upper = counts[..., 1:-1], counts[..., 2:]
+    pairs = lower * upper / np.maximum(lower + upper, 1.0)
+    steps = np.sum(pairs * np.diff(means[..., 1:]) ** 2, axis=2)
+    least, most = (
+        bound * noise * np.count_nonzero(pairs, axis=2) for bound in _USUAL_ROUGHNESS
+    )
+    return np.any((steps < least) | (steps > most), axis=1)
 
 
 def _repeats(values: Array) -> Array:
@@ -163,21 +162,30 @@ def detailed_columns(
     channels = _channels(to_host(take_rows(targets, rows)), class_counts)
     if not len(channels):
         return columns[:0]
-    values = to_host(narrowed(table, data.binning.sources[columns]).take(rows)).T
-    bins = np.zeros((len(rows), -(-data.n_varied // 8) * 8), np.uint8)
-    bins[:, : data.n_varied] = to_host(take_rows(data.bins, rows))[:, : data.n_varied]
-    shared = _shared_groups(bins.view(np.uint64))
+    padded = np.zeros((len(rows), -(-data.n_varied // 8) * 8), np.uint8)
+    padded[:, : data.n_varied] = to_host(take_rows(data.bins, rows))[:, : data.n_varied]
+    bins = padded.T[columns]
+    is_rough = _is_rough(bins, channels)
+    shared, groups = _shared_groups(padded.view(np.uint64))
     has_few = table.n_features <= _FEW_FEATURES
     share = _LEAST_SHARE_OF_FEW if has_few else _LEAST_SHARE
+    is_read = is_rough | (has_few or len(shared) >= _LEAST_SHARED_ROWS)
+    if not is_read.any():
+        return columns[:0]
+    columns, bins, is_rough = columns[is_read], bins[is_read], is_rough[is_read]
+    values = to_host(narrowed(table, data.binning.sources[columns]).take(rows)).T
 
     def test(_: Kernels, some: Array) -> Array:
-        own = np.ascontiguousarray(values[some])
-        sample = _Sample(
-            own, np.ascontiguousarray(bins.T[columns[some]]), channels, share
-        )
-        is_detailed = _shows_alone(sample) | _shows_jointly(sample, *shared)
-        return is_detailed | _repeats(own) if has_few else is_detailed
+        is_detailed = _repeats(values[some]) if has_few else np.zeros(len(some), bool)
+        if len(own := some[is_rough[some] & ~is_detailed]):
+            sample = _Sample(values[own], bins[own], bins[own], channels)
+            is_detailed[own - some[0]] = _shows_pattern(sample, share)
+        if len(shared) >= _LEAST_SHARED_ROWS and len(own := some[~is_detailed]):
+            cells, labels = np.ix_(own, shared), np.tile(groups, (len(own), 1))
+            sample = _Sample(values[cells], bins[cells], labels, channels[:, shared])
+            is_detailed[own - some[0]] = _shows_pattern(sample, share)
+        return is_detailed
 
-    width = min(BINS - 1, max(1, _CHUNK_CELLS // len(rows)))
+    width = max(1, _CHUNK_CELLS // len(rows))
     chunks = np.array_split(np.arange(len(columns)), -(-len(columns) // width))
     return columns[np.concatenate(list(kernels.map(test, chunks)))]

@@ -30,8 +30,9 @@ from gpuforest.kernels.base import Kernels
 
 # A column with more values than bins uses nearly all its bins.
 _CROWDED_BINS = BINS // 2
-_MOST_DEALT_COLUMNS = 32  # For one feature.
-_DEALT_PER_COLUMN = 4
+# Searching this many columns for one feature takes about as long as sorting it would.
+_MOST_DEALT_COLUMNS = 64
+_DEALT_PER_COLUMN = 4  # A wide table may grow by this factor.
 _ORDINARY_BINS_IN_A_WINDOW = 16  # With fewer, a level between the two is worth having.
 
 
@@ -129,7 +130,7 @@ def bin_finely(
 def _affordable(found: Sequence[_Fine], n_columns: int) -> int:
     """Count the first features whose edges can all be dealt to ordinary columns."""
     added = np.array([len(fine.hands) for fine in found])
-    budget = max(2 * _MOST_DEALT_COLUMNS, _DEALT_PER_COLUMN * n_columns)
+    budget = max(_MOST_DEALT_COLUMNS, _DEALT_PER_COLUMN * n_columns)
     return int(np.sum((added <= _MOST_DEALT_COLUMNS) & (np.cumsum(added) <= budget)))
 
 

@@ -41,6 +41,7 @@ class Rules:
     category_support: tuple[int, int] = (1, 10)
     # A booster's splits by category pay for the noise that they can fit. It would fit
     # the same noise in round after round, where independent trees average theirs out.
+    # Only boosters set this, so it also tells that held-out rows pass through drafts.
     prices_levels: bool = False
 
     @property

@@ -264,6 +264,14 @@ def test_max_bins_is_the_most_that_a_feature_gets(max_bins, max_depth):
     assert leaves == max_bins if max_depth is None else leaves <= 256
 
 
+def test_a_feature_of_more_values_gets_all_the_bins_and_saves_them(tmp_path):
+    x = np.random.default_rng(6).lognormal(size=(90_000, 1))
+    model = gpuforest.DecisionTreeRegressor(**FINE).fit(x, x[:, 0].argsort().argsort())
+    assert model.get_n_leaves() == len(np.unique(model.apply(x))) == 65_535
+    gpuforest.save(model, tmp_path / "model")
+    assert_array_equal(gpuforest.load(tmp_path / "model").predict(x), model.predict(x))
+
+
 def test_leaf_targets_and_explanations_follow_the_fine_splits():
     X, y = panel(800, 3, noise=0.0)
     model = gpuforest.RandomForestRegressor(

@@ -36,7 +36,7 @@ def test_a_signal_in_the_last_of_more_than_two_to_the_31_cells(monkeypatch):
     bins[-50:, -1] = by_column[-1, -50:] = 1 + y[-50:]
     centres = np.tile(np.arange(256.0) - 1, (columns, 1))
     data = Binned(binning, bins, by_column, centres)
-    monkeypatch.setattr(trees, "bin_table", lambda *arguments, **options: data)
+    monkeypatch.setattr(trees, "bin_finely", lambda *arguments: data)
 
     X = np.broadcast_to(np.float32(0), (rows, columns))
     new_X = np.zeros((2, columns))

@@ -158,7 +158,7 @@ def test_grouped_draws_cover_new_groups():
     (X, y), (unseen, truth) = noisy(500, 0), noisy(2000, 1)
     people = np.arange(3000) // 6
     leaky, honest = (
-        forest(50, oob_score=True).fit(X[people], y[people], groups=groups)
+        forest(200, oob_score=True).fit(X[people], y[people], groups=groups)
         for groups in (None, people)
     )
     assert covered(leaky.predict_interval(unseen), truth).mean() < 0.7
