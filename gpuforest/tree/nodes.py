@@ -260,7 +260,8 @@ def settle_split(
     gain = scores[node, GAIN] - cost
     is_kept = gain >= units[unit, LEAST_GAIN]
     # Best-first growth compares nodes, so their gains go in the root's units.
-    ratio = units[unit, GAIN_UNIT] / units[nodes[node, TREE], GAIN_UNIT]
+    own, root = units[unit, GAIN_UNIT], units[nodes[node, TREE], GAIN_UNIT]
+    ratio = where(own == root, 1.0, own / maximum(root, TINY))  # Both may underflow.
     scores[node, GAIN] = where(is_kept, gain * ratio, NO_GAIN)
     split = integer(nodes[node, SPLIT])
     low = split & BIN_MASK
