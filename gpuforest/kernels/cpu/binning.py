@@ -14,14 +14,13 @@ from gpuforest.kernels.cpu.views import stack_integers, tail
 
 CHUNK_ROWS = 256
 # Places in a thread's scratch, which is of the block's own type.
-_VALUES, _CODES, _EDGES = 0, CHUNK_ROWS, 2 * CHUNK_ROWS
+_PITCH = CHUNK_ROWS + 16  # Of eight columns' values, which then share no cache set.
+_CODES, _EDGES = 8 * _PITCH, 9 * _PITCH
 _LANES = 32
 _RUN = 8  # Edges that one value is compared with at once.
 _FEW_EDGES = 32  # Up to here, comparing each edge with many values at once is faster.
 _FEW_ROWS = 16  # Fewer do not repay copying the edges.
 _FEW_COLUMNS = 8  # Of one feature, that are faster searched one by one.
-_AHEAD = 2  # Columns.
-_LINE_CELLS = 8
 _FULL = BINS - 2
 
 
@@ -90,15 +89,23 @@ def _first_bins(
         store(codes, start, where(some == some, runs * run + 1, MISSING_BIN))
 
 
-def _search_column(
-    cells: Any, stride: int, rows: int, edges: Any, count: int, spare: Any
-) -> None:
-    """Leave the bins of one column's cells in the scratch."""
-    floats, integers = spare
-    values, own = tail(floats, _VALUES), tail(floats, _EDGES)
-    codes = tail(integers, _CODES)
+def _gather(chunk: Any, stride: int, rows: int, offsets: Any, values: Any) -> None:
+    """Copy eight columns at once, since each row of a wide table is on its own page.
+
+    A CPU does not foresee such long steps, so fetch the next columns too.
+    """
     for row in range(rows):
-        values[row] = cells[row * stride]
+        cells = tail(chunk, row * stride)
+        prefetch(cells, offsets[11])
+        prefetch(cells, offsets[15])
+        for line in range(8):
+            values[line * _PITCH + row] = cells[offsets[line]]
+
+
+def _search_column(values: Any, rows: int, edges: Any, count: int, spare: Any) -> None:
+    """Leave the bins of one column's values in the scratch."""
+    floats, integers = spare
+    own, codes = tail(floats, _EDGES), tail(integers, _CODES)
     _copy_edges(edges, count, floats, integers)
     _first_bins(values, rows, own, count, _RUN if count > _FEW_EDGES else 1, codes)
     for row in range(rows * (count > _FEW_EDGES)):
@@ -115,24 +122,27 @@ def assign_bins(item: int, worker: int, arguments: Any) -> None:
     rows, chunk = min(CHUNK_ROWS, bins.shape[0] - first), tail(block, first * stride)
     spare = (tail(floats, (worker, 0)), tail(integers, (worker, 0)))
     packed, bounds = stack_integers(CHUNK_ROWS), stack_integers(2)
-    chained = fetched = 0
+    is_in_place = stride == 1 and rows % _LANES == 0
+    offsets, chained = stack_integers(16), 0
     for column in range(columns * (rows >= _FEW_ROWS)):
-        # A CPU does not foresee steps as long as a wide table's rows.
-        later = sources[min(column + _AHEAD, columns - 1)] * feature_stride
-        if feature_stride < stride and abs(later - fetched) >= _LINE_CELLS:
-            fetched = later
-            for row in range(rows):
-                prefetch(chunk, row * stride + later)
         if column >= chained:
             end = _chain_end(sources, starts, edges, column)
             chained = where(end - column > _FEW_COLUMNS, end, column)
+        if column & 7 == 0 and chained < column + 8 and not is_in_place:
+            for line in range(16):
+                offsets[line] = (
+                    sources[min(column + line, columns - 1)] * feature_stride
+                )
+            _gather(chunk, stride, rows, offsets, spare[0])
         if column >= chained:
-            cells = tail(chunk, sources[column] * feature_stride)
+            values = tail(spare[0], (column & 7) * _PITCH)
+            if is_in_place:
+                values = tail(chunk, sources[column] * feature_stride)
             own, count = (
                 tail(edges, starts[column]),
                 starts[column + 1] - starts[column],
             )
-            _search_column(cells, stride, rows, own, count, spare)
+            _search_column(values, rows, own, count, spare)
             shift = 8 * (column & 7)
             for row in range(rows):
                 before = packed[row] & ((1 << shift) - 1)
