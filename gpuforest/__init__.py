@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 # Names are imported on first use, since scikit-learn is slow to import.
 _MODULES = {
     "CustomLoss": "gpuforest.boosting.custom",
+    "HistGradientBoostingRanker": "gpuforest.estimators",
+    "HistGradientBoostingSurvival": "gpuforest.estimators",
     "ModelFileError": "gpuforest.io.errors",
     "export_text": "gpuforest.io.text",
     "load": "gpuforest.io.files",

@@ -56,9 +56,17 @@ class Case(NamedTuple):
         if self.is_messy:
             model.set_params(categorical_features=[0])
         X, y, weights = self.table()
-        model.fit(X, y, sample_weight=weights).score(X, y, sample_weight=weights)
+        given = {"sample_weight": weights}
+        if self.estimator.endswith("Ranker"):
+            # Some queries are long enough to be cut into pieces.
+            qid = np.arange(self.rows) ** 2 // (8 * self.rows)
+            y, given = np.digitize(y, [0, 2]), {"qid": qid}
+            model.set_params(ndcg_at=3, truncation_level=3, early_stopping=True)
+        elif self.estimator.endswith("Survival"):
+            y = np.column_stack([X[:, 3] > 0, np.exp(y)])
+        model.fit(X, y, **given).score(X, y, **given)
         found = dict(model._fitted.model.trees._asdict())
-        for method in ("predict", "predict_proba"):
+        for method in ("predict", "predict_proba", "predict_survival_function"):
             if hasattr(model, method):
                 found[method] = to_host(getattr(model, method)(move(X)))
         return found
@@ -77,7 +85,8 @@ def _compile_the_rest() -> None:
     for case in small_cases():
         case._replace(is_messy=False).answers(device="cpu", n_jobs=2)
         case._replace(flags=20).answers(device="cpu", n_jobs=2)
-        if case.estimator.startswith("Hist") and not case.flags:
+        is_plain = case.estimator.endswith(("Classifier", "Regressor"))
+        if case.estimator.startswith("Hist") and is_plain and not case.flags:
             for dtype in (np.float32, np.float64):
                 large = Case(case.estimator, case.classes, 2 * SAMPLE_ROWS, dtype)
                 large.answers(device="cpu", n_jobs=2)

@@ -69,6 +69,8 @@ def tables():
 with event.install_recorder("numba:compile") as recorder:
     for X, y, weights, threads in tables():
         for name in estimators.__all__:
+            if name.endswith(("Ranker", "Survival")):  # They take other targets.
+                continue
             model = getattr(gpuforest, name)(n_jobs=threads)
             for size in {"n_estimators", "max_iter"} & model.get_params().keys():
                 model.set_params(**{size: 3})

@@ -285,23 +285,23 @@ def classes_from_state(state: Any, arrays: Mapping[str, Array]) -> list[Array]:
     return classes
 
 
-def read_groups(groups: Any, n_rows: int) -> tuple[Array, int]:
+def read_groups(groups: Any, n_rows: int, name: str = "groups") -> tuple[Array, int]:
     """Give each row's int32 group code, in order of value, and the number of groups."""
     if isinstance(groups, list | tuple) and groups and isinstance(groups[0], tuple):
-        _check_shape((len(groups),), n_rows, "groups")
-        columns = [object_column(list(groups), "groups")]
+        _check_shape((len(groups),), n_rows, name)
+        columns = [object_column(list(groups), name)]
     else:
-        columns, _ = open_columns(groups, n_rows, "groups")
+        columns, _ = open_columns(groups, n_rows, name)
     if len(columns) > 1:
-        raise ValueError(f"groups must be one column, but has {len(columns)}.")
+        raise ValueError(f"{name} must be one column, but has {len(columns)}.")
     column = columns[0]
     if isinstance(column, Coded):
         named = Coded(
             column.codes, list(map(_group_name, enumerate(column.dictionary)))
         )
-        levels, codes = _factorize_coded(named, "groups")
+        levels, codes = _factorize_coded(named, name)
         return codes, len(levels)
-    distinct, codes = _factorize(_complete(column, "groups"))
+    distinct, codes = _factorize(_complete(column, name))
     return codes, len(distinct)
 
 

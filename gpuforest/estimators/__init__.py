@@ -16,6 +16,8 @@ from gpuforest.estimators.hist_gradient_boosting import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
+from gpuforest.estimators.ranker import HistGradientBoostingRanker
+from gpuforest.estimators.survival import HistGradientBoostingSurvival
 from gpuforest.estimators.trees import DecisionTreeClassifier, DecisionTreeRegressor
 
 __all__ = [
@@ -30,7 +32,9 @@ __all__ = [
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
     "HistGradientBoostingClassifier",
+    "HistGradientBoostingRanker",
     "HistGradientBoostingRegressor",
+    "HistGradientBoostingSurvival",
     "RandomForestClassifier",
     "RandomForestRegressor",
 ]

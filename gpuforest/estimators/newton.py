@@ -186,6 +186,10 @@ class HistGradientBoosting(Boosted):
         """Give more to keep, that is known before the first round."""
         return {}
 
+    def _is_worth_stopping(self, training: Training, rows: Rows) -> bool:
+        """Tell whether early_stopping="auto" holds rows out."""
+        return training.n_active > _LARGE_TABLE
+
     def _final_attributes(
         self, training: Training, rows: Rows, model: Model, part: Part | None
     ) -> dict[str, Any]:
@@ -211,7 +215,7 @@ class HistGradientBoosting(Boosted):
             count = self._rounds_left(training, objective)
             stops = bool(self.early_stopping)
             if self.early_stopping == "auto":
-                stops = has_validation or training.n_active > _LARGE_TABLE
+                stops = has_validation or self._is_worth_stopping(training, rows)
             samples = [Sample(given.X, training.table, rows, own)]
             if has_validation:
                 samples.append(self._sample(training, validation, "sample_weight_val"))

@@ -9,6 +9,7 @@ from gpuforest.arrays import Array
 from gpuforest.data.limits import MAX_ROWS
 from gpuforest.estimators.base import Estimator
 from gpuforest.fitted import Fitted
+from gpuforest.formulas.lifetimes import DISTRIBUTIONS
 from gpuforest.io.errors import require, require_array, require_integer
 
 
@@ -125,6 +126,29 @@ def _check_newton(fitted: Fitted) -> None:
         _floats(fitted, name, None)
 
 
+def _check_scores(fitted: Fitted) -> None:
+    _check_newton(fitted)
+    _check_outputs(fitted, ("identity",), 1, 1)
+
+
+def _check_survival(fitted: Fitted) -> None:
+    _check_scores(fitted)
+    known = fitted.attributes
+    require_integer(known.get("_noise", 0), 0, len(DISTRIBUTIONS) - 1, "_noise")
+    if "_curve_rounds" not in known:  # It was saved during its fit.
+        return
+    require_integer(known["_curve_rounds"], 0, MAX_ROWS, "_curve_rounds")
+    times = _floats(fitted, "event_times_", None)
+    require((np.diff(times) > 0.0).all(), "the event times must rise")
+    if "_noise" in known:
+        scale = known.get("scale_")
+        require(type(scale) is float and scale > 0.0, "scale_ is no positive float")
+    else:
+        hazards = _floats(fitted, "baseline_hazard_", len(times))
+        rises = np.diff(hazards, prepend=0.0) >= 0.0
+        require(rises.all(), "the baseline hazard is not valid")
+
+
 _CHECKS = {
     "AdaBoost": _check_adaboost,
     "Bagging": _check_bagged,
@@ -132,6 +156,8 @@ _CHECKS = {
     "ExtraTrees": _check_bagged,
     "GradientBoosting": _check_friedman,
     "HistGradientBoosting": _check_newton,
+    "HistGradientBoostingRanker": _check_scores,
+    "HistGradientBoostingSurvival": _check_survival,
     "RandomForest": _check_bagged,
 }
 

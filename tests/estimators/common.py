@@ -9,7 +9,8 @@ from sklearn.base import is_classifier
 import gpuforest
 from gpuforest import estimators
 
-NAMES = estimators.__all__
+# The ranker and the survival model take other targets, and have tests of their own.
+NAMES = [n for n in estimators.__all__ if n.endswith(("Classifier", "Regressor"))]
 
 
 def every(*parts):
