@@ -13,7 +13,9 @@ from tests.engine.equality import METHODS, assert_same_trees
 
 
 @pytest.mark.parametrize("growth", GROWTHS)
-def test_device_input_stays_on_the_device(gpu, growth):
+def test_device_input_stays_on_the_device(gpu, growth, monkeypatch):
+    # The search for fine features reads a sample, which here must fill up as early.
+    monkeypatch.setattr("gpuforest.data.detail._SAMPLE_ROWS", (300, 300))
     case = GROWTHS[growth]
     small = {"max_depth": 1, "max_leaf_nodes": None}
     reads = []
