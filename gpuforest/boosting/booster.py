@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.arrays import Array, to_host
+from gpuforest.arrays import Array, DeviceArray, to_host
 from gpuforest.boosting.data import Part
 from gpuforest.boosting.objectives import Objective, with_leaf_values
 from gpuforest.ensembles.sampling import row_key
@@ -111,7 +111,7 @@ def _note_losses(
 
 
 def _newton_steps(
-    grower: Grower, draft: Draft, leaves: Array, hessians: Array
+    grower: Grower, draft: Draft, leaves: DeviceArray, hessians: DeviceArray
 ) -> Array:
     """Give each leaf's residual over its hessian, from its mean residual."""
     xp, classes = grower.kernels.xp, leaves.shape[0]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest.arrays import Array, Namespace
+from gpuforest.arrays import Array, DeviceArray, Namespace
 from gpuforest.boosting.data import Rows
 from gpuforest.boosting.links import Link
 from gpuforest.boosting.objectives import Objective, Softmax
@@ -46,7 +46,13 @@ class CustomLoss(ABC):
         """Give the second derivative, or a stand-in for it that is never negative."""
         return xp.ones_like(raw)
 
-    def start(self, xp: Namespace, y: Array, weights: Array, **side_data: Array) -> Any:
+    def start(
+        self,
+        xp: Namespace,
+        y: Array,
+        weights: Array,
+        **side_data: Array,
+    ) -> Any:
         """Give the raw prediction to start from: a number, or one for each class.
 
         None stands for the constant of least loss, or for many classes their shares.
@@ -80,7 +86,9 @@ class CustomObjective(Objective):
         self.outputs = self.trees = classes if classes > 2 else 1
         self.link = "softmax" if classes > 2 else "logit" if classes else custom.link
 
-    def _call(self, kernels: Kernels, method: str, rows: Rows, raw: Array) -> Array:
+    def _call(
+        self, kernels: Kernels, method: str, rows: Rows, raw: DeviceArray
+    ) -> Array:
         xp, name = kernels.xp, f"{self.name}.{method}"
         raw = raw[:, 0] if self.outputs == 1 else raw
         result = getattr(self._custom, method)(xp, rows.targets[:, 0], raw, **rows.side)
@@ -135,7 +143,7 @@ class CustomObjective(Objective):
         return np.array([best])
 
     def derivatives(
-        self, kernels: Kernels, rows: Rows, raw: Array, statistics: Array
+        self, kernels: Kernels, rows: Rows, raw: DeviceArray, statistics: DeviceArray
     ) -> None:
         for field, (method, sign) in enumerate((("hessian", 1.0), ("gradient", -1.0))):
             own = sign * self._call(kernels, method, rows, raw)
@@ -143,5 +151,5 @@ class CustomObjective(Objective):
             weights = rows.weights
             statistics[:, :, field] = own if weights is None else own * weights
 
-    def losses(self, kernels: Kernels, rows: Rows, raw: Array) -> Array:
+    def losses(self, kernels: Kernels, rows: Rows, raw: DeviceArray) -> Array:
         return kernels.asarray(self._call(kernels, "value", rows, raw))

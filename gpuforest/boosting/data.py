@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from gpuforest.arrays import Array
+from gpuforest.arrays import Array, DeviceArray
 from gpuforest.data import Table
 from gpuforest.data.binning import Binned
 from gpuforest.data.fine import Resolution, bin_finely
@@ -15,7 +15,9 @@ from gpuforest.formulas.primitives import Value
 from gpuforest.kernels.base import Kernels
 
 
-def taken(kernels: Kernels, array: Array | None, indices: Array | None) -> Array:
+def taken(
+    kernels: Kernels, array: DeviceArray | None, indices: DeviceArray | None
+) -> Array:
     """Give some rows of an array, where None stands for all."""
     if array is None or indices is None:
         return array
@@ -33,10 +35,12 @@ def weight_of(weights: Value, row: Value) -> Value:
 class Rows:
     """All that an objective knows of one set of rows, on the device."""
 
-    targets: Array  # (rows, width) float64; a class is its code
-    weights: Array | None = None  # (rows,); None if all are one
-    offsets: Array | None = None  # (rows, 1 or outputs), a part of the raw predictions
-    groups: Array | None = None  # (rows,) int32 codes of queries, held out whole
+    targets: DeviceArray  # (rows, width) float64; a class is its code
+    weights: DeviceArray | None = None  # (rows,); None if all are one
+    offsets: DeviceArray | None = (
+        None  # (rows, 1 or outputs), a part of the raw predictions
+    )
+    groups: DeviceArray | None = None  # (rows,) int32 codes of queries, held out whole
     # More arrays with a line for each row; after `Objective.prepare`, any of its own.
     side: dict[str, Any] = field(default_factory=dict)
 
@@ -51,7 +55,7 @@ class Rows:
         weights = self.weights
         return kernels.zeros(self.n_rows) + 1.0 if weights is None else weights
 
-    def take(self, kernels: Kernels, indices: Array | None) -> "Rows":
+    def take(self, kernels: Kernels, indices: DeviceArray | None) -> "Rows":
         arrays = (self.targets, self.weights, self.offsets, self.groups)
         targets, weights, offsets, groups = (taken(kernels, a, indices) for a in arrays)
         side = {name: taken(kernels, own, indices) for name, own in self.side.items()}
@@ -64,8 +68,8 @@ class Sample(NamedTuple):
     X: Any
     table: Table
     rows: Rows  # Of the whole table, weighed as the loss is: by their classes too.
-    own_weights: Array | None = None  # As the user gave them.
-    mask: Array | None = None
+    own_weights: DeviceArray | None = None  # As the user gave them.
+    mask: DeviceArray | None = None
 
     def indices(self, kernels: Kernels) -> Array | None:
         return None if self.mask is None else kernels.xp.nonzero(self.mask)[0]
@@ -82,11 +86,11 @@ class Part(NamedTuple):
 
     data: Binned
     rows: Rows
-    raw: Array  # (rows, outputs) predictions, to which each round adds
+    raw: DeviceArray  # (rows, outputs) predictions, to which each round adds
 
 
 def split_off(
-    kernels: Kernels, sample: Sample, seed: int, size: float, strata: Array | None
+    kernels: Kernels, sample: Sample, seed: int, size: float, strata: DeviceArray | None
 ) -> list[Sample]:
     """Hold out a count or a share of the groups, or evenly of each stratum's rows."""
     xp, weights, groups = kernels.xp, sample.own_weights, sample.rows.groups
@@ -112,7 +116,7 @@ def split_off(
 def bin_samples(
     kernels: Kernels,
     samples: Sequence[Sample],
-    level_counts: Array,
+    level_counts: DeviceArray,
     wanted: Resolution,
 ) -> list[Binned]:
     """Learn bins from the first sample, and bin all. Those with masks share a table."""

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gpuforest.arrays import Array
+from gpuforest.arrays import Array, DeviceArray, HostArray
 from gpuforest.data.table import Table
 from gpuforest.ensembles.bagging import votes
 from gpuforest.ensembles.sampling import Bags
@@ -31,8 +31,8 @@ _CHANCE_MARGIN = 1e-12
 
 class AdaBoosted(NamedTuple):
     model: Model
-    strengths: Array  # (trees,) each tree's weight in the vote
-    errors: Array  # (trees,) weighted training errors
+    strengths: HostArray  # (trees,) each tree's weight in the vote
+    errors: HostArray  # (trees,) weighted training errors
 
 
 def _store_exp(row: Value, shift: Value, logs: Value, results: Value) -> None:
@@ -43,14 +43,14 @@ def _store_log(row: Value, values: Value, results: Value) -> None:
     results[row] = where(values[row] > 0.0, log(values[row]), -2.0 * HUGE)
 
 
-def _logarithms(kernels: Kernels, values: Array) -> Array:
+def _logarithms(kernels: Kernels, values: DeviceArray) -> Array:
     """Give logarithms, with a finite stand-in for that of zero."""
     results = kernels.empty(values.shape[0])
     kernels.each(_store_log, values.shape[0], values, results)
     return results
 
 
-def _relative(kernels: Kernels, logs: Array) -> tuple[Array, float]:
+def _relative(kernels: Kernels, logs: DeviceArray) -> tuple[Array, float]:
     """Give exp(logs) over their greatest, and the logarithm of their true sum."""
     largest = float(kernels.xp.max(logs))
     weights = kernels.empty(logs.shape[0])
@@ -61,7 +61,11 @@ def _relative(kernels: Kernels, logs: Array) -> tuple[Array, float]:
 
 
 def _row_losses(
-    kernels: Kernels, cart: Cart, draft: Draft, weights: Array, loss: RegressionLoss
+    kernels: Kernels,
+    cart: Cart,
+    draft: Draft,
+    weights: DeviceArray,
+    loss: RegressionLoss,
 ) -> Array:
     """Give each row's loss under a tree, from 0 to 1."""
     xp, targets = kernels.xp, cart.targets[:, 0]
@@ -83,8 +87,8 @@ def adaboost(
     cart: Cart,
     rounds: int,
     learning_rate: float,
-    weights: Array | None = None,
-    tree_weights: Array | None = None,
+    weights: DeviceArray | None = None,
+    tree_weights: DeviceArray | None = None,
     loss: RegressionLoss = "linear",
 ) -> Iterator[Callable[[], AdaBoosted]]:
     """Boost while trees beat chance. A regression grows them on weighted bootstraps.
@@ -152,7 +156,9 @@ def adaboost(
         logs = logs + strength * losses
 
 
-def weighted_median(kernels: Kernels, predictions: Array, strengths: Array) -> Array:
+def weighted_median(
+    kernels: Kernels, predictions: DeviceArray, strengths: HostArray
+) -> Array:
     """Give AdaBoost.R2's prediction from (rows, trees) values and host strengths."""
     xp = kernels.xp
     # Whole numbers, so that a running sum is exact on any device.
@@ -178,7 +184,7 @@ def tree_predictions(kernels: Kernels, model: Model, table: Table) -> Iterator[A
             yield xp.reshape(values, (part.shape[0], -1))
 
 
-def vote_margins(model: Model, strengths: Array) -> Model:
+def vote_margins(model: Model, strengths: HostArray) -> Model:
     """Give SAMME's sum: a tree adds its strength to one class, at the others' cost.
 
     Two classes have one channel: the second's lead.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuforest.arrays import Array
+from gpuforest.arrays import Array, DeviceArray, HostArray
 from gpuforest.ensembles.sampling import Bags
 from gpuforest.kernels.base import Kernels
 from gpuforest.tree.cart import Cart
@@ -34,7 +34,7 @@ def batches(kernels: Kernels, trees: range, rows: int, tree_bytes: int) -> list[
     return [trees[bounds[part] : bounds[part + 1]] for part in range(count)]
 
 
-def _balance_classes(kernels: Kernels, cart: Cart, counts: Array) -> Array:
+def _balance_classes(kernels: Kernels, cart: Cart, counts: DeviceArray) -> Array:
     """Weigh each tree's rows so that the classes in its bag weigh the same."""
     xp, (trees, rows) = kernels.xp, counts.shape
     drawn, weights = xp.astype(counts, xp.float64), kernels.zeros(counts.shape) + 1.0
@@ -55,7 +55,7 @@ def grow_forest(
     kernels: Kernels,
     cart: Cart,
     trees: range,
-    weights: Array | None = None,
+    weights: DeviceArray | None = None,
     bags: Bags | None = None,
     balance_bags: bool = False,
     progress: Progress | None = None,
@@ -103,7 +103,7 @@ def grow_forest(
 
 
 def votes(
-    model: Model, class_counts: tuple[int, ...], strengths: Array = None
+    model: Model, class_counts: tuple[int, ...], strengths: HostArray | None = None
 ) -> Model:
     """Give the model whose leaves cast a vote per output, of the tree's strength."""
     values, first = model.trees.values, 0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.arrays import Array, to_host
+from gpuforest.arrays import DeviceArray, HostArray, to_host
 from gpuforest.data.table import Table
 from gpuforest.ensembles.sampling import Bags
 from gpuforest.formulas.elementary import maximum
@@ -18,13 +18,17 @@ from gpuforest.tree.sums import group_sums, line_scales
 
 
 class Tally(NamedTuple):
-    raw: Array  # (rows, value channels) on the host; NaN if never left out
-    curve: Array  # (trees,) the error of the rows left out so far
-    is_scored: Array  # Left out by some tree, and of positive weight.
+    raw: HostArray  # (rows, value channels) on the host; NaN if never left out
+    curve: HostArray  # (trees,) the error of the rows left out so far
+    is_scored: HostArray  # Left out by some tree, and of positive weight.
 
 
 def were_grown_on(
-    kernels: Kernels, model: Model, bags: Bags, bins: Array, active: Array | None
+    kernels: Kernels,
+    model: Model,
+    bags: Bags,
+    bins: DeviceArray,
+    active: DeviceArray | None,
 ) -> bool:
     """Tell the training rows from others, or another order, which fill other leaves."""
     trees, paths = model.trees, model.resident(kernels).paths
@@ -89,9 +93,9 @@ def out_of_bag(
     model: Model,
     table: Table,
     bags: Bags,
-    targets: Array,
+    targets: DeviceArray,
     class_counts: tuple[int, ...] = (),
-    active: Array | None = None,
+    active: DeviceArray | None = None,
 ) -> Tally:
     """The curve's error is the mean squared error, or the misclassification rate.
 

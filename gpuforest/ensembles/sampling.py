@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuforest.arrays import Array, namespace_of, to_host
+from gpuforest.arrays import Array, DeviceArray, HostArray, namespace_of, to_host
 from gpuforest.formulas import random
 from gpuforest.formulas.elementary import HUGE, count_below, maximum, minimum
 from gpuforest.formulas.primitives import Value, add_at, integer, nearest, real, where
@@ -31,7 +31,9 @@ def row_key(seed: Value, tree: Value) -> Value:
     return derive(tree_key(seed, tree), ROW_STREAM)
 
 
-def group_means(kernels: Kernels, weights: Array, groups: Array, count: int) -> Array:
+def group_means(
+    kernels: Kernels, weights: DeviceArray, groups: DeviceArray, count: int
+) -> Array:
     """Give each group's mean of its positive weights, or zero if it has none."""
     xp, whole = kernels.xp, whole_weights(kernels, weights)
     sums, sizes = (
@@ -106,7 +108,7 @@ def _draw_without_replacement(
     counts[tree, unit] = integer(place < draws)
 
 
-def _rank_positive(kernels: Kernels, weights: Array) -> tuple[Array, int]:
+def _rank_positive(kernels: Kernels, weights: DeviceArray) -> tuple[Array, int]:
     """Number the units of positive weight, so that the others affect no draw."""
     xp = kernels.xp
     running = kernels.running_totals(xp.astype(weights > 0.0, xp.int64))
@@ -157,7 +159,7 @@ class Bags:
         )
 
     def _for_each_tree(
-        self, kernels: Kernels, routine: Routine, weights: Array, trees: range
+        self, kernels: Kernels, routine: Routine, weights: DeviceArray, trees: range
     ) -> Array:
         lines = kernels.empty((len(trees), self.units))
         units = (
@@ -208,7 +210,7 @@ class Bags:
         return kernels.asarray(counts)
 
 
-def _chances(weights: Array, draws: int) -> Array:
+def _chances(weights: HostArray, draws: int) -> Array:
     """Give chances that follow the weights up to one, and add up to `draws`."""
     falling = np.sort(weights[weights > 0.0])[::-1]
     rest = np.cumsum(falling[::-1])[::-1]
@@ -217,7 +219,7 @@ def _chances(weights: Array, draws: int) -> Array:
     return np.minimum(weights, rest[sure] / left[sure]) / (rest[sure] / left[sure])
 
 
-def weighted_bags(even: Bags, weights: Array) -> tuple[Bags, Array]:
+def weighted_bags(even: Bags, weights: HostArray) -> tuple[Bags, Array]:
     """Draw by the units' weights, since a pure leaf ignores what its rows weigh.
 
     Also give how much of each unit's weight the draw stands for. All is on the host.
@@ -261,8 +263,8 @@ def hold_out(
     seed: int,
     rows: int,
     count: int,
-    weights: Array | None = None,
-    labels: Array | None = None,
+    weights: DeviceArray | None = None,
+    labels: DeviceArray | None = None,
 ) -> Array:
     """Mark `count` of the rows of positive weight, for validation.
 
