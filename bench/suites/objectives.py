@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from bench import objectives as tasks
 from bench.cases import OURS, Case, Goal
-from bench.data import TABLES
+from bench.data import TABLES, Generated
 from bench.suites.models import booster
 from bench.timing import time_fit
 
@@ -15,6 +15,11 @@ WORK = {
     "offset-fremtpl2": (_CLAIMS, _POISSON, tasks.WITH_OFFSETS),
     "quantiles-diamonds": (TABLES["diamonds"], _QUANTILES, tasks.FOR_QUANTILES),
     "quantiles-flights": (TABLES["flights"], _QUANTILES.sized(30), tasks.FOR_QUANTILES),
+    "quantiles-200k": (
+        Generated(200_000, classes=0),
+        _QUANTILES.sized(30),
+        tasks.FOR_QUANTILES,
+    ),
     "labels-bibtex": (tasks.Bibtex(), booster(100), tasks.FOR_OUTPUTS),
     "targets-ours-with-1.5x-rounds": (
         tasks.SeveralTargets(30_000, test_rows=10_000),

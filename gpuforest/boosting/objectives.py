@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuforest.arrays import Array, namespace_of, to_host
 from gpuforest.boosting.data import Rows, weight_of
+from gpuforest.boosting.leaf_quantiles import leaf_quantiles, summable_weights
 from gpuforest.boosting.links import (
     LEAST_SHARE,
     Link,
@@ -203,10 +204,7 @@ class AbsoluteError(Pointwise):
         raw: Array,
         rate: float,
     ) -> Draft:
-        kernels, whole = grower.kernels, grower.statistics_in(leaves)[0, :, 0]
-        if grower.rescales:  # All leaves' weights together must fit int64.
-            excess = max(draft.links.shape[0].bit_length() - 10, 0)
-            whole = kernels.xp.ceil(whole * 0.5**excess)
+        kernels, whole = grower.kernels, summable_weights(grower, draft, leaves)
         residuals = rows.targets[:, 0] - raw[:, 0]
         steps = self._steps(kernels, draft.links, leaves, residuals, whole)
         return with_leaf_values(draft, rate * steps)
@@ -214,8 +212,8 @@ class AbsoluteError(Pointwise):
     def _steps(
         self, kernels: Kernels, links: Array, leaves: Array, errors: Array, whole: Array
     ) -> Array:
-        quantiles = Quantiles(kernels, errors, whole)
-        return quantiles.by_group(leaves[0, :], links.shape[0], self.share)
+        shares = kernels.zeros(links.shape[0]) + self.share
+        return leaf_quantiles(kernels, errors[None, :], whole, leaves, shares)
 
 
 class Quantile(AbsoluteError):
@@ -246,6 +244,7 @@ class Huber(AbsoluteError):
     ) -> Array:
         """Take one step from each leaf's median."""
         xp, medians = kernels.xp, super()._steps(kernels, links, leaves, errors, whole)
+        whole = whole[0, :, 0]
         excess = errors - xp.take(medians, leaves[0, :])
         pulls = xp.minimum(xp.maximum(excess, -self._shape), self._shape) * whole
         pull, weight = (

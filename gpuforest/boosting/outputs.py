@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuforest.arrays import Array
 from gpuforest.boosting.data import Rows, weight_of
-from gpuforest.boosting.leaf_quantiles import leaf_quantiles
+from gpuforest.boosting.leaf_quantiles import leaf_quantiles, summable_weights
 from gpuforest.boosting.links import Link
 from gpuforest.boosting.objectives import (
     AbsoluteError,
@@ -46,25 +46,25 @@ def _routines(
 
     def fill_output_derivatives(
         row: Value,
-        output: Value,
         targets: Value,
         raw: Value,
         shapes: Value,
         weights: Value,
         statistics: Value,
     ) -> None:
-        target, weight = _target_of(targets, row, output), weight_of(weights, row)
-        residual, hessian = derivative(target, raw[row, output], shapes[output])
-        statistics[output, row, 0] = weight * hessian
-        statistics[output, row, 1] = weight * residual
+        weight = weight_of(weights, row)
+        for output in range(raw.shape[1]):
+            target = _target_of(targets, row, output)
+            residual, hessian = derivative(target, raw[row, output], shapes[output])
+            statistics[output, row, 0] = weight * hessian
+            statistics[output, row, 1] = weight * residual
 
     return fill_mean_loss, fill_output_derivatives
 
 
-def _fill_residual(
-    row: Value, output: Value, targets: Value, raw: Value, residuals: Value
-) -> None:
-    residuals[output, row] = _target_of(targets, row, output) - raw[row, output]
+def _fill_residuals(row: Value, targets: Value, raw: Value, residuals: Value) -> None:
+    for output in range(raw.shape[1]):
+        residuals[output, row] = _target_of(targets, row, output) - raw[row, output]
 
 
 class SeveralOutputs(Objective):
@@ -102,7 +102,8 @@ class SeveralOutputs(Objective):
         self, kernels: Kernels, rows: Rows, raw: Array, statistics: Array
     ) -> None:
         arrays = (rows.targets, raw, self._shapes, rows.weights_or_empty(kernels))
-        kernels.each(_routines(*self._parts[0].pair)[1], raw.shape, *arrays, statistics)
+        routine = _routines(*self._parts[0].pair)[1]
+        kernels.each(routine, rows.n_rows, *arrays, statistics)
 
     def losses(self, kernels: Kernels, rows: Rows, raw: Array) -> Array:
         results = kernels.empty(rows.n_rows)
@@ -120,12 +121,9 @@ class SeveralOutputs(Objective):
         rate: float,
     ) -> Draft:
         kernels, xp = grower.kernels, grower.kernels.xp
-        whole = kernels.asarray(grower.statistics_in(leaves)[:, :, 0])
-        scales = draft.links.shape[0] if grower.rescales else self.trees
-        if (excess := scales.bit_length() - 10) > 0:  # Together they must fit int64.
-            whole = xp.ceil(whole * 0.5**excess)
+        whole = summable_weights(grower, draft, leaves)
         residuals = kernels.empty(leaves.shape)
-        kernels.each(_fill_residual, raw.shape, rows.targets, raw, residuals)
+        kernels.each(_fill_residuals, rows.n_rows, rows.targets, raw, residuals)
         shares = [part.share for part in self._parts if isinstance(part, AbsoluteError)]
         by_node = xp.take(kernels.asarray(np.array(shares)), draft.links[:, TREE])
         steps = leaf_quantiles(kernels, residuals, whole, leaves, by_node)

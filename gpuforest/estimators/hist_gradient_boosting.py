@@ -92,7 +92,8 @@ def _objective(self: Any, training: Training) -> Objective:
         objective = HistGradientBoosting._objective(self, training)
         if columns > 1:
             objective = outputs.for_each_column(objective, columns)
-    return outputs.with_leaves(objective, self.vector_leaves, training, False)
+    has_l1 = self.l1_regularization > 0.0
+    return outputs.with_leaves(objective, self.vector_leaves, training, has_l1)
 
 
 @with_parameters

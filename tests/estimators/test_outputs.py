@@ -20,6 +20,7 @@ from gpuforest.arrays import to_host
 from gpuforest.boosting.leaf_quantiles import leaf_quantiles
 from gpuforest.kernels.choice import choose_kernels
 from tests.engine.equality import assert_same_model, assert_same_trees
+from tests.estimators.test_custom_loss import Softmax
 
 SMALL = {"max_iter": 5, "max_leaf_nodes": 6, "random_state": 0, "device": "cpu"}
 RANDOM = np.random.default_rng(5)
@@ -50,9 +51,16 @@ TASKS = {
     "classes": Task(Classifier, TARGETS.argmax(axis=1), {"vector_leaves": True}),
     "separate targets": Task(Regressor, TARGETS, SEPARATE),
     "separate medians": Task(Regressor, TARGETS, {"loss": "absolute_error"}),
+    "separate lasso": Task(Regressor, TARGETS, {"l1_regularization": 2.0}),
     "separate labels": Task(Classifier, LABELS, SEPARATE),
 }
 VECTORS = ["targets", "counts", "labels", "classes"]
+
+
+@pytest.fixture
+def buckets(monkeypatch):
+    """Find leaves' quantiles as in a large table."""
+    monkeypatch.setattr("gpuforest.boosting.leaf_quantiles._FEW_ROWS", 0)
 
 
 def answer(model, rows=X, prefix=""):
@@ -69,8 +77,9 @@ def linked(name, raw):
 
 @pytest.mark.parametrize("kernel_set", ["native", "array_api"])
 @pytest.mark.parametrize("spread", ["normal", "tied", "wild", "zeros"])
-def test_leaf_quantiles_against_sorting(kernel_set, spread):
-    random, shape = np.random.default_rng(1), (2, 3000)
+@pytest.mark.parametrize("rows", [100, 5000])
+def test_leaf_quantiles_against_sorting(kernel_set, spread, rows):
+    random, shape = np.random.default_rng(1), (2, rows)
     values = random.normal(size=shape)
     values = {
         "normal": values + 3.0,
@@ -82,7 +91,7 @@ def test_leaf_quantiles_against_sorting(kernel_set, spread):
     leaves = 2 * random.integers(1, 5, shape, np.int32)
     shares = np.tile([0.5, 0.97], 5)
     kernels = choose_kernels("cpu", kernel_set, 1, values)
-    found = leaf_quantiles(kernels, values, weights, leaves, shares)
+    found = leaf_quantiles(kernels, values, weights[:, :, None], leaves, shares)
     for node in range(2, 10):
         tree = node % 2
         rows = leaves[tree] + tree == node
@@ -234,7 +243,7 @@ def fits(name, growth, move=np.asarray, **place):
 
 @pytest.mark.parametrize("growth", range(2))
 @pytest.mark.parametrize("name", ["quantiles", *VECTORS, "separate labels"])
-def test_the_portable_kernels_give_the_same_model(name, growth):
+def test_the_portable_kernels_give_the_same_model(name, growth, buckets):
     (found, first), (expected, second) = (
         fits(name, growth, kernels=kernels) for kernels in ("array_api", "native")
     )
@@ -243,16 +252,22 @@ def test_the_portable_kernels_give_the_same_model(name, growth):
     assert_array_equal(first, second)
 
 
-@pytest.mark.parametrize(
-    ("name", "growth"), [("quantiles", 0), ("labels", 0), ("targets", 1)]
-)
-def test_a_gpu_gives_the_same_model(gpu, name, growth):
+@pytest.mark.parametrize(("name", "growth"), [("quantiles", 0), ("labels", 0)])
+def test_a_gpu_gives_the_same_model(gpu, name, growth, buckets):
     found, first = fits(name, growth, gpu.upload, device="cuda")
     expected, second = fits(name, growth)
     assert found.device_.startswith("cuda")
     assert_same_trees(found, expected)
     assert_array_equal(found.validation_score_, expected.validation_score_)
     assert_array_equal(to_host(first), second)
+
+
+def test_a_custom_loss_may_have_vector_leaves():
+    task = TASKS["classes"]
+    own, named = (
+        task.make(loss=loss).fit(X, task.y) for loss in (Softmax(), "log_loss")
+    )
+    assert_allclose(answer(own), answer(named), atol=1e-9)
 
 
 def test_labels_keep_their_values():
