@@ -45,7 +45,9 @@ class TreeWords:
             self.view.children_left, self.view.children_right
         )
         self.title = "" if count == 1 else f"Tree {index} of {count}"
-        if self._is_step and fitted.classes:
+        if turns > 1 and fitted.n_outputs > 1:
+            self.title = f"Tree {index} of {count}, for output {index % turns}"
+        elif self._is_step and fitted.classes and self.view.n_outputs == 1:
             label = fitted.classes[0][index % turns if turns > 1 else 1]
             self.title = f"Tree {index} of {count}, for class {level_text(label)}"
 
@@ -122,11 +124,12 @@ class TreeWords:
                 f"{level_text(labels[shares.argmax()])} ({shares.max():.0%})"
                 for labels, shares in zip(self.classes, values, strict=True)
             )
+        numbers = ", ".join(map(number_text, values[:, 0]))
         if not self._is_step:
-            return ", ".join(map(number_text, values[:, 0]))
+            return numbers
         # A line search sets the leaves' steps alone.
         is_leaf = self.view.children_left[node] == LEAF
-        return f"adds {number_text(values[0, 0])}" if is_leaf else ""
+        return f"adds {numbers}" if is_leaf else ""
 
 
 def export_text(model: Estimator, index: int = 0, *, max_depth: int | None = 10) -> str:

@@ -85,6 +85,8 @@ def as_targets(fitted: Fitted, X: Any, y: Any) -> Array:
     is_classifier = fitted.classes is not None
     classes, targets = read_y(y, count_rows(X), "The plot", is_classifier, True, None)
     targets = to_host(targets)
+    if fitted.link == "sorted" and targets.shape[1] == 1:  # Quantiles of one target.
+        targets = np.repeat(targets, fitted.n_outputs, axis=1)
     if targets.shape[1] != fitted.n_outputs:
         raise ValueError(
             f"y has {targets.shape[1]} outputs, and had {fitted.n_outputs}."

@@ -148,9 +148,12 @@ def shap_values(
     model, fitted = pinned(model)
     schema, (channel, subject) = fitted.schema, _channel(fitted, label, output)
     values, expected = on_host(model.shap_values(X)), model.expected_value_
+    if fitted.link == "logits":  # Each label has just its second class's scores.
+        own, channel = divmod(channel, 2)
+        values, expected = values[:, :, own], expected[own]
     if values.ndim == 3:
         values, expected = values[:, :, channel], expected[channel]
-    elif fitted.class_counts == (2,) and channel == 0:
+    elif set(fitted.class_counts) == {2} and channel == 0:
         values, expected = -values, -expected  # They are the second class's scores.
     shown = _largest(np.abs(values).mean(axis=0), top)
     cells, every_name = _cells(schema, X, shown), feature_names(schema)

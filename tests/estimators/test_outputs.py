@@ -1,6 +1,7 @@
 """Several quantiles, targets and labels, against separate models and brute force."""
 
 import pickle
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import treelite
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 from sklearn.metrics import d2_pinball_score, log_loss, r2_score
@@ -268,6 +270,25 @@ def test_a_custom_loss_may_have_vector_leaves():
         task.make(loss=loss).fit(X, task.y) for loss in (Softmax(), "log_loss")
     )
     assert_allclose(answer(own), answer(named), atol=1e-9)
+
+
+def test_a_tree_as_text_shows_whose_values_it_adds():
+    vector, separate = (
+        gf.export_text(TASKS[name].make().fit(X, LABELS), 1)
+        for name in ("labels", "separate labels")
+    )
+    assert "for " not in vector and re.search(r"adds \S+, \S+, \S+", vector)
+    assert "Tree 1 of 15, for output 1" in separate
+
+
+@pytest.mark.parametrize(("label", "sign"), [(None, 1), (0, -1)])
+def test_a_plot_explains_the_chosen_label(label, sign):
+    model, ax = TASKS["labels"].make().fit(X, LABELS), Figure().subplots()
+    gf.plot.shap_values(model, X[:1], output=2, label=label, ax=ax)
+    widths = sorted(bar.get_width() for bar in ax.patches)
+    assert_allclose(
+        widths, np.sort(sign * model.shap_values(X[:1])[0, :, 2]), atol=1e-12
+    )
 
 
 def test_labels_keep_their_values():
