@@ -32,13 +32,24 @@ def warm_started():
     return model
 
 
+def ranking_and_survival():
+    X, y = raw_table()
+    small = {"max_iter": 4, "max_leaf_nodes": 6, "random_state": 0, "device": "cpu"}
+    ranker = gf.HistGradientBoostingRanker(**small)
+    models = {"ranker": ranker.fit(X, y > y.mean(), qid=X.index % 9)}
+    lifetimes = pd.DataFrame({"event": X.index % 3 > 0, "time": 2.0**y})
+    for loss in ("cox", "aft"):
+        models[loss] = gf.HistGradientBoostingSurvival(loss, **small).fit(X, lifetimes)
+    return models
+
+
 def write(folder):
     """Refuse a folder that exists, since it may be that of a released format."""
     folder.mkdir()
     rows = raw_table(12, seed=1)[0].astype({"sold": str})
     (folder / "rows.json").write_text(json.dumps(rows.to_dict("list")) + "\n")
     models = {name: fitted(name) for name in NAMES} | {"warm_started": warm_started()}
-    for name, model in models.items():
+    for name, model in (models | ranking_and_survival()).items():
         gf.save(model, folder / f"{name}.gpuforest")
         expected = answers(model, read_rows(folder))
         lists = {method: answer.tolist() for method, answer in expected.items()}

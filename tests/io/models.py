@@ -128,6 +128,8 @@ def output(model, X):
 def answers(model, X):
     """Give the model's predictions of every kind, by name."""
     found = {"output": output(model, X), "predict": model.predict(X)}
+    if hasattr(model, "event_times_"):
+        found["survival"] = model.predict_survival_function(X, [1.0, 8.0])
     if getattr(model, "store_leaf_targets", False):
         found["quantiles"] = model.predict_quantiles(X, [0.1, 0.5])
         if {"_interval_scores", "_has_quantile_intervals"} & vars(model).keys():

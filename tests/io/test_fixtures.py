@@ -40,6 +40,7 @@ def test_the_script_writes_the_current_format_once(tmp_path):
     write(folder := tmp_path / "format")
     for path in [*folder.glob("*.gpuforest"), *folder.glob("*.pickle")]:
         check_answers(path, "native")
+    test_every_estimator_has_a_file_in_each_released_format(folder)
     model = gf.load(folder / "warm_started.gpuforest")._fitted.model
     assert len(model.recoding.columns) and (model.binning.sources == 0).sum() > 1
     with pytest.raises(FileExistsError):
