@@ -122,4 +122,5 @@ class HistGradientBoostingRanker(HistGradientBoosting):
         rows = objective.prepare(kernels, rows)
         for scores in stages:
             raw = kernels.asarray(as_float64(on_host(scores))[:, None])
-            yield -exact_mean(kernels, objective.losses(kernels, rows, raw), weights)
+            mean = -exact_mean(kernels, objective.losses(kernels, rows, raw), weights)
+            yield min(mean, 1.0)  # Rounding may take a perfect order just past it.

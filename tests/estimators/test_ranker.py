@@ -158,11 +158,11 @@ def test_a_search_routes_qid_through_a_pipeline():
     )
 
 
-def small_fit(**parameters):
+def small_fit(move=np.asarray, **parameters):
     X, y, qid = searches(40, 30)
     options = {"ndcg_at": 2, "truncation_level": 3, "early_stopping": True}
     model = ranker(max_iter=3, subsample=0.8, **options, **parameters)
-    return model.fit(X, y, 1.0 + qid % 3, qid=qid), X
+    return model.fit(move(X), move(y), move(1.0 + qid % 3), qid=move(qid)), X
 
 
 def test_the_portable_kernels_give_the_same_model():
@@ -170,7 +170,14 @@ def test_the_portable_kernels_give_the_same_model():
 
 
 def test_a_gpu_gives_the_same_model(gpu):
-    assert_same_model(small_fit(device="cuda")[0], *small_fit(device="cpu"))
+    model, (expected, X) = (
+        small_fit(gpu.upload, device="cuda")[0],
+        small_fit(device="cpu"),
+    )
+    assert_same_model(model, expected, X, gpu.upload)
+    _, y, qid = searches(40, 30)
+    found = model.score(gpu.upload(X), gpu.upload(y), qid=gpu.upload(qid))
+    assert found == expected.score(X, y, qid=qid)
 
 
 def test_threads_give_the_same_model():

@@ -199,6 +199,12 @@ def assert_same_as_on_the_cpu(loss, noise, move=np.asarray, **place):
     assert_same_model(ours, expected, X, move)
     curves = to_host(ours.predict_survival_function(move(X[:20])))
     assert_array_equal(curves, expected.predict_survival_function(X[:20]))
+    columns = move(np.c_[y["died"], y["days"]])
+    assert ours.score(move(X), columns) == expected.score(X, y)
+    curves = ours.fit_curves(move(X), columns).predict_survival_function(X[:20])
+    assert_array_equal(
+        curves, expected.fit_curves(X, y).predict_survival_function(X[:20])
+    )
 
 
 @pytest.mark.parametrize(
