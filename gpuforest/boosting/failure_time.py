@@ -135,7 +135,7 @@ class FailureTime(Objective):
         self._scale = kernels.zeros(1) + scale
 
     def prepare(self, kernels: Kernels, rows: Rows) -> Rows:
-        is_at_zero = rows.targets[:, TIME] == 0.0
+        is_at_zero = rows.targets[:, TIME] <= 0.0
         if kernels.xp.any(is_at_zero & (weighted_events(rows) > 0.0)):
             raise ValueError(
                 "loss='aft' takes the logarithm of time, and y has an event at time 0. "
