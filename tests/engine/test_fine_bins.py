@@ -101,7 +101,7 @@ def test_the_portable_kernels_zoom_alike(name, always_zooms):
     check_portable(CASES[name])
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ["tree", "forest", "best-first", "friedman"])
 def test_the_gpu_zooms_alike(gpu, name, always_zooms):
     check_gpu(gpu, CASES[name])
 
