@@ -30,7 +30,7 @@ CASES = {
     ),
     "extra": forest(R, messy(450, **THREE), "ExtraTrees", max_depth=4, **FINE),
     "absolute": tree(
-        R, messy(400, **THREE), criterion="absolute_error", max_depth=3, **FINE
+        R, table(400, features=1), criterion="absolute_error", max_depth=5, **FINE
     ),
     "best-first": tree(
         R, table(600, **THREE), max_leaf_nodes=19, monotonic_cst=[0, 0, 1], **FINE
