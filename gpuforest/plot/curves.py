@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy.special import xlogy
+from sklearn.base import is_classifier, is_regressor
 
 from gpuforest.arrays import Array
 from gpuforest.estimators.base import pinned
@@ -101,6 +102,8 @@ def error_curve(
         raise ValueError("Pass both X and y, or neither.")
     if measure not in ("loss", "error"):
         raise ValueError(f"measure must be 'loss' or 'error'; got {measure!r}.")
+    if measure == "error" and not (is_classifier(model) or is_regressor(model)):
+        raise ValueError("measure='error' needs a classifier or a regressor.")
     known = inspect.signature(model.fit).parameters.keys() & _PER_ROW
     if unknown := extras.keys() - known:
         raise TypeError(f"error_curve takes no {min(unknown)!r} for this model.")

@@ -173,6 +173,15 @@ def test_l1_and_the_least_gain_give_the_best_penalised_tree(l1, l2, gain):
     assert len(set(model.predict(X))) < len(set(plain))
 
 
+def test_l1_takes_a_tree_for_each_target():
+    X, y, _ = weighted_table(REGRESSOR)
+    model = make(REGRESSOR, l1_regularization=2.0)
+    alone = model.fit(X, -y).predict(X)
+    assert_allclose(model.fit(X, np.column_stack([y, -y])).predict(X)[:, 1], alone)
+    with pytest.raises(ValueError, match="l1_regularization needs"):
+        model.set_params(vector_leaves=True).fit(X, np.column_stack([y, -y]))
+
+
 def test_each_tree_draws_its_own_features():
     random = np.random.default_rng(0)
     X = random.normal(size=(600, 6))

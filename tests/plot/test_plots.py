@@ -268,6 +268,8 @@ def test_a_wrong_call_is_explained_and_opens_no_figure():
         (call(plot.tree, gf.DecisionTreeRegressor()), "not fitted"),
         (call(plot.error_curve, deep), "needs an ensemble"),
         (call(plot.error_curve, forest, X), "both X and y"),
+        (call(plot.error_curve, forest, X, Y, measure="mae"), "measure must be"),
+        (call(plot.error_curve, forest, X, Y, offset=0), "takes no 'offset'"),
         (call(plot.error_curve, fitted("newton_binary")), "kept no error curve"),
         (call(plot.importances, [0.5, 0.5]), "Expected a gpuforest estimator"),
         (call(plot.importances, forest, names=["a"]), "1 names for 6"),
