@@ -177,7 +177,7 @@ def test_a_scorer_gets_the_rows_as_given(is_held_out, is_weighted):
     assert model.predict_proba(X)[:, 1].mean() > 0.3
     if not is_held_out:
         weights = options.get("sample_weight_val")
-        assert model.validation_score_[-1] == scorer(
+        assert model.validation_score_[model.best_iteration_] == scorer(
             model, X_val.copy(), y_val, weights
         )
 
