@@ -153,7 +153,9 @@ class _GradientBoosting(Boosted):
         if samples[0].mask is not None:
             size = int(kernels.xp.count_nonzero(weights))
         features = training.schema.n_features
-        rules = self._template()._rules(size, features, prices_levels=True)
+        # Where classes meet, residuals vary far more than they do in the whole tree.
+        price = 2.5 if training.classes else 1.0
+        rules = self._template()._rules(size, features, noise_price=price)
         baseline = None if self.init is None else np.zeros(objective.outputs)
         return self._start(training, objective, rules, samples, baseline), init
 

@@ -105,7 +105,7 @@ class DecisionTree(Estimator):
         training: Training,
         weights: Array | None,
         feature_bags: FeatureBags | None = None,
-        prices_levels: bool = False,
+        noise_price: float = 0.0,
     ) -> Cart:
         """Bin the rows, and get ready to grow trees with this one's settings."""
         kernels, schema, targets = training.kernels, training.schema, training.targets
@@ -115,7 +115,7 @@ class DecisionTree(Estimator):
             training.n_active,
             schema.n_features if feature_bags is None else feature_bags.draws,
             monotonic=training.directions(self.monotonic_cst),
-            prices_levels=prices_levels,
+            noise_price=noise_price,
         )
         wanted = training.resolution(self.max_bins, rules)
         data = bin_finely(kernels, training.table, schema.level_counts, weights, wanted)

@@ -5,7 +5,7 @@ split's gain is `split_gain` of its `gain_term`s, added over value channels in o
 Among equal gains the first in `tie_order` wins.
 """
 
-from gpuforest.formulas.elementary import HUGE, clip, log, magnitude, maximum
+from gpuforest.formulas.elementary import HUGE, clip, log, magnitude, maximum, minimum
 from gpuforest.formulas.layout import (
     COLUMN_GROUPS,
     DRAWS,
@@ -22,6 +22,7 @@ from gpuforest.formulas.random import CUT_STREAM, ORDER_STREAM, derive, uniform
 # The margin is in standard deviations of that, roughly.
 _NOISE_PER_LEVEL = 0.64
 _NOISE_MARGIN = 2.0
+_THIN_LEVELS = 5
 
 
 def tie_order(draw: Value, turn: Value, position: Value) -> Value:
@@ -217,9 +218,12 @@ def orders_levels(place: Value, present: Value, orderings: Value, key: Value) ->
     return (place + shift) % maximum(present, 1) < orderings
 
 
-def level_price(levels: Value, noise_gain: Value) -> Value:
-    """Give the gain that sorting this many levels by their targets finds in noise."""
-    free = real(maximum(levels - 2, 0))
+def level_price(sorted_levels: Value, levels: Value, noise_gain: Value) -> Value:
+    """Give the gain that a node's levels, of which some are sorted, find in noise.
+
+    Those too thin to be sorted still offer places to cut, and so count as a few.
+    """
+    free = real(maximum(maximum(sorted_levels, minimum(levels, _THIN_LEVELS)) - 2, 0))
     return (_NOISE_PER_LEVEL * free + _NOISE_MARGIN * square_root(free)) * noise_gain
 
 

@@ -76,7 +76,7 @@ class Grower:
         self._rescaler: Rescaler | None = None
         self._zoomer = None
         if plan.zoom is not None:
-            self._zoomer = Zoomer(kernels, plan.zoom, plan.rules.prices_levels)
+            self._zoomer = Zoomer(kernels, plan.zoom, plan.rules.noise_price > 0)
         stores = plan.stores_histograms(kernels.least_stored_share) and not rescalings
 
         self._ranking = None

@@ -80,7 +80,7 @@ from gpuforest.kernels.measuring import NORM
     ORDER_STRIDE,  # the entries between two orders,
     TREE_STRIDE,  # and those between two trees' orders.
     SEED,
-    PRICES_LEVELS,  # 1 if a split by category pays for the noise that it can fit.
+    NOISE_PRICE,  # What a split by category pays for the noise that it can fit.
     LIMIT_FIELDS,
 ) = range(16)
 
@@ -226,7 +226,8 @@ def set_limits(
     asked = limits[LEAST_SPLIT_GAIN] / maximum(units[node, GAIN_UNIT], TINY)
     units[node, LEAST_GAIN] = maximum(least_gain, asked)
     noise = _noise_gain(node, criterion, weight_norm, value_norm, limits, sums)
-    units[node, NOISE_GAIN] = where(limits[PRICES_LEVELS] > 0.0, noise, 0.0)
+    price = limits[NOISE_PRICE]
+    units[node, NOISE_GAIN] = where(price > 0.0, price * noise, 0.0)
 
 
 def open_root(

@@ -197,7 +197,7 @@ class Plan:
         if self._has_own_orders:
             limits[nodes.TREE_STRIDE] = 2 * length * self._variants
         limits[nodes.SEED] = self.seed
-        limits[nodes.PRICES_LEVELS] = rules.prices_levels and not rules.random_cuts
+        limits[nodes.NOISE_PRICE] = 0.0 if rules.random_cuts else rules.noise_price
         return limits
 
     def orders(self, first_tree: int, trees: int) -> Array:

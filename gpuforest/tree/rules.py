@@ -42,7 +42,7 @@ class Rules:
     # A booster's splits by category pay for the noise that they can fit. It would fit
     # the same noise in round after round, where independent trees average theirs out.
     # Only boosters set this, so it also tells that held-out rows pass through drafts.
-    prices_levels: bool = False
+    noise_price: float = 0.0  # Times the noise that the whole tree's variance gives.
 
     @property
     def tries_every_cut(self) -> bool:
@@ -51,5 +51,5 @@ class Rules:
             self.max_leaf_nodes or math.inf, 2 ** min(self.max_depth or 31, 31)
         )
         # Draws go by column, so a forest's would miss most cuts of a drawn feature.
-        is_whole = self.prices_levels or self.feature_share == 1.0
+        is_whole = self.noise_price > 0 or self.feature_share == 1.0
         return leaves <= _SHALLOW_LEAVES and is_whole and not self.random_cuts

@@ -189,7 +189,10 @@ def _prices(space: Workspace, cells: _Cells, first: Array, last: Array) -> Array
     running = running_sums((support > 0) & (cells.sums[:, COUNT] >= real(support)))
     levels = xp.take(running, last + 1) - xp.take(running, first)
     unit = Indexed(space.nodes)[cells.node, UNIT]
-    return splitting.level_price(levels, Indexed(space.units)[unit, NOISE_GAIN])
+    present = where(support > 0, last + 1 - first, 0)
+    return splitting.level_price(
+        levels, present, Indexed(space.units)[unit, NOISE_GAIN]
+    )
 
 
 def _best_of_groups(

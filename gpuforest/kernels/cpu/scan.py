@@ -236,7 +236,7 @@ def _order_categories(
             total += _cell(planes, channel, order[place] & (BINS - 1))
             out[channel * PLANE + place] = total
     store(out, size, reals(0.0, WIDTH))  # With no rows on its left, none is valid.
-    return Planes(out, PLANE, size, level_price(levels, target.noise_gain))
+    return Planes(out, PLANE, size, level_price(levels, size, target.noise_gain))
 
 
 def _send_missing_right(job: Job, target: Target, planes: Planes, out: Any) -> None:

@@ -157,7 +157,7 @@ def _sort_levels(
         bins.codes[bins.start + place] = np.uint8(rank & (BINS - 1))
     jit.syncwarp()
     noise_gain = job.units[job.nodes[node, UNIT], NOISE_GAIN]
-    price = level_price(integer(warp_sum(levels)), noise_gain)
+    price = level_price(integer(warp_sum(levels)), integer(bins.size), noise_gain)
     if lane_index() == 0:
         notes.prices[column.note] = price
     jit.syncwarp()

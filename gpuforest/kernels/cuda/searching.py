@@ -31,6 +31,11 @@ def _ceiling(items: int, per_part: int) -> int:
     return -(-items // per_part)
 
 
+def most_rows_of_a_block(rows: int) -> int:
+    """Give the size past which blocks share a node, in a batch of this many rows."""
+    return min(max(rows // _LARGE_NODES, _LARGE_ROWS[0]), _LARGE_ROWS[1])
+
+
 def queue_built(kernels: "CudaKernels", space: Workspace, step: Step) -> Queue:
     queue = kernels.queue(step.size)
     arguments = (step.first, step.first_slot, space.nodes, space.sums, queue)
@@ -164,7 +169,7 @@ class Searcher:
         kernels, job, (first, count, _, _) = self._kernels, self._job, self._step
         budget = min(_SCRATCH_BYTES, kernels.spare_bytes() // 8 + kernels.scratch_bytes)
         columns = max(1, budget // self._column_bytes)
-        large = min(max(self._rows // _LARGE_NODES, _LARGE_ROWS[0]), _LARGE_ROWS[1])
+        large = most_rows_of_a_block(self._rows)
         if count > columns:  # Each large node needs room for at least one column.
             large = max(large, self._rows // columns)
 

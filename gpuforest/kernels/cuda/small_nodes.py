@@ -169,9 +169,9 @@ def _rank_level(
         job.smoothing,
         real(support),
     )
-    return rank, level_price(
-        integer(levels), job.units[job.nodes[node, UNIT], NOISE_GAIN]
-    )
+    present = integer(count_bits(_rows_where(lane, is_first)))
+    noise_gain = job.units[job.nodes[node, UNIT], NOISE_GAIN]
+    return rank, level_price(integer(levels), present, noise_gain)
 
 
 def _gain_of(job: Job, lane: Lane, column: Value, mask: Value) -> Value:
