@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import array_api_compat
@@ -20,6 +21,7 @@ DEVICE_PATTERN = re.compile(r"auto|cpu|cuda(:\d+)?")
 KERNEL_SETS = ("native", "array_api")
 # A CPU fits fewer in less time than a GPU takes to start, and to launch its kernels.
 LEAST_GPU_CELLS = 1_000_000
+_RUNTIME = "gpuforest.kernels.cuda.runtime"
 _INSTALL = (
     "Install CuPy with gpuforest's `cuda13` extra, or with `cuda12` for a driver that "
     "stops at CUDA 12 or a GPU before Turing: pip install '.[cuda13]' in a "
@@ -41,17 +43,20 @@ def gpu_holding(array: Array) -> int | None:
 def open_gpu(index: int | None) -> "Runtime":
     """Open a GPU: the current one if `index` is None."""
     try:
-        from gpuforest.kernels.cuda import runtime
+        # CuPy keeps the errors of its optional imports, and through their tracebacks
+        # every caller's arrays. A generator's frame forgets its caller.
+        (runtime,) = (import_module(name) for name in [_RUNTIME])
     except (ImportError, OSError) as error:  # CuPy makes a cache folder as it loads.
         message = f"CUDA needs CuPy, which could not be imported ({error}). {_INSTALL}"
         raise CudaUnavailableError(message) from error
     try:
-        return runtime.open_runtime(index)
+        opened: Runtime = runtime.open_runtime(index)
     except Exception as error:  # CuPy's errors of compilation have no narrower base.
         raise CudaUnavailableError(
             f"CUDA cannot be used: {error} It needs an NVIDIA GPU, its driver, and a "
             f"CuPy that matches the driver. {_INSTALL}"
         ) from error
+    return opened
 
 
 @functools.cache

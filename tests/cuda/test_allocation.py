@@ -2,12 +2,17 @@
 
 import gc
 import logging
+import subprocess
+import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from gpuforest.tree import compaction
+from gpuforest.tree.trees import Collector
 from tests import standin
 from tests.engine.cases import GROWTHS, C, R, forest, newton, table
 from tests.engine.equality import assert_same_model, assert_same_trees
@@ -116,12 +121,41 @@ def test_a_forest_is_downloaded_once_into_its_final_arrays(cupy, monkeypatch):
         fitted = case.fit(data, device="cuda")
     size = sum(array.nbytes for array in fitted._fitted.model.trees)
     assert size < counts.downloaded_bytes < 1.05 * size
+    # What compaction needs beside them does not grow with the forest.
+    monkeypatch.setattr(compaction, "_CHUNK_NODES", 1000)
+    monkeypatch.setattr(compaction, "_LARGEST_TABLE", 1000)
+    peaks, trim = [], Collector.trees
+
+    def trim_apart(collector):
+        """tracemalloc counts an array twice while it shrinks in place."""
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        trees = trim(collector)
+        tracemalloc.reset_peak()
+        return trees
+
+    monkeypatch.setattr(Collector, "trees", trim_apart)
     tracemalloc.start()
     try:
         case.fit(data, device="cuda")
-        assert tracemalloc.get_traced_memory()[1] < 1.2 * size
+        assert size < max(*peaks, tracemalloc.get_traced_memory()[1]) < 1.2 * size
     finally:
         tracemalloc.stop()
+
+
+FIRST_FIT = """
+from tests import standin
+from tests.engine.cases import GROWTHS
+
+case = GROWTHS["levels"]
+case.fit(case.data(), device="cuda")
+assert standin.live_bytes() < 4096, standin.live_bytes()
+"""
+
+
+def test_the_fit_that_loads_cupy_gives_its_memory_back_too(tmp_path):
+    (tmp_path / "fit.py").write_text(FIRST_FIT)
+    command = [sys.executable, "-m", "tests.standin", tmp_path / "fit.py"]
+    assert subprocess.run(command, cwd=Path(__file__).parents[2]).returncode == 0
 
 
 def test_early_stopping_ends_where_the_cpu_does(cupy):

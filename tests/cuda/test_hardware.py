@@ -110,12 +110,13 @@ def test_torch_tensors(needs_hardware):
 
 
 @pytest.mark.parametrize("rows", [200, 70_000], ids=["all rows", "a sample"])
-def test_subnormal_float64_features_are_not_zero(cupy, rows):
-    """CuPy compiles with -ftz=true, which flushes only float32 subnormals."""
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_subnormal_features_are_not_zero(cupy, rows, dtype):
+    """CuPy compiles with -ftz=true, which flushes float32 subnormals."""
     case = tree("Regressor", {"rows": rows, "features": 1})
     y = np.arange(rows) % 20 - 10.0
     y[1:rows:4099] = 17.0  # Rare, so that a sample may miss it.
-    X = y[:, None] * np.finfo(float).smallest_subnormal
+    X = y[:, None].astype(dtype) * np.finfo(dtype).smallest_subnormal
     data = case.data()._replace(X=X, y=y)
     expected = case.fit(data, device="cpu")
     assert_array_equal(expected.predict(X), y)

@@ -117,7 +117,6 @@ def test_forest_histograms_move_at_most_six_times_their_floor(
         and each.array.removeprefix("job_") in ROW_ARRAYS
     )
     floor = visits * (int(features**0.5) + 9)
-    print(32 * sectors / floor)
     assert floor < 32 * sectors <= 6 * floor
 
 
@@ -127,7 +126,6 @@ def test_a_scan_of_256_bins_takes_few_float64_instructions(needs_standin, cupy):
     model = newton(R, {}, max_iter=1, max_depth=1).make(device="cuda")
     with standin.counting() as counts:
         model.fit(X, X[:, 0])
-    print(counts.float64_instructions["scan_stored"] / (4 * 256))
     assert 0 < counts.float64_instructions["scan_stored"] <= 50 * 4 * 256
 
 

@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import array_api_compat.cupy
@@ -15,6 +15,7 @@ import numpy as np
 from gpuforest.arrays import Array, Namespace, to_host
 from gpuforest.kernels.base import Refusal
 from gpuforest.kernels.cuda.compiler import HEADERS, Signature, transpile
+from gpuforest.kernels.cuda.pooling import own_pool, pool_in_use
 from gpuforest.kernels.cuda.recording import Launch
 from gpuforest.kernels.cuda.rewriting import Function
 
@@ -55,21 +56,6 @@ def _load(
     return loaded.kernel
 
 
-def _pool_in_use() -> Any:
-    """Give the CuPy pool that new arrays come from; None under RMM and the like."""
-    owner = getattr(cupy.cuda.get_allocator(), "__self__", None)
-    return owner if isinstance(owner, cupy.cuda.MemoryPool) else None
-
-
-def _allocate(size: int) -> Any:
-    """Take memory from the driver, with what CuPy's own pool has spare if need be."""
-    try:
-        return cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
-    except cupy.cuda.runtime.CUDARuntimeError:
-        cupy.get_default_memory_pool().free_all_blocks()
-    return cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
-
-
 class Runtime:
     """One GPU. Work goes to the caller's current stream."""
 
@@ -90,33 +76,21 @@ class Runtime:
 
     @contextmanager
     def fitting(self) -> Iterator[None]:
-        """Pool a fit's memory apart from CuPy's, so that it all goes back afterwards.
-
-        An allocator that the user has chosen is used as it is.
-        """
-        default = cupy.get_default_memory_pool()
-        with self.activate():
-            allocator: AbstractContextManager[Any] = nullcontext()
-            if _pool_in_use() is default:
-                own = cupy.cuda.MemoryPool(_allocate)
-                if limit := default.get_limit():
-                    default.free_all_blocks()
-                    own.set_limit(max(1, limit - default.total_bytes()))
-                allocator = cupy.cuda.using_allocator(own.malloc)
-            try:
-                with allocator:
-                    yield
-            except Refusal:
-                raise
-            except MemoryError as error:
-                raise MemoryError(
-                    f"The fit ran out of memory on {self.name} or on the host, even in "
-                    f"its smallest batches ({error}). Free some, fit fewer rows or "
-                    "smaller trees, or use device='cpu'."
-                ) from error
+        """Give a fit this GPU and a pool, and explain running out of memory."""
+        try:
+            with self.activate(), own_pool():
+                yield
+        except Refusal:
+            raise
+        except MemoryError as error:
+            raise MemoryError(
+                f"The fit ran out of memory on {self.name} or on the host, even in "
+                f"its smallest batches ({error}). Free some, fit fewer rows or "
+                "smaller trees, or use device='cpu'."
+            ) from error
 
     def free_bytes(self) -> int:
-        default, pool = cupy.get_default_memory_pool(), _pool_in_use()
+        default, pool = cupy.get_default_memory_pool(), pool_in_use()
         with self.activate():  # A pool answers for the current GPU.
             free, total = self.device.mem_info
             if pool is None:  # It may hold all the memory, and yet have most to give.
