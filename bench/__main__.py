@@ -5,7 +5,7 @@ suites:
   cpu       every CPU target, in about 20 minutes on two cores
   accuracy  test errors on real tables; the peers' are kept for the next run
   gpu       stages: check, profile, speed, tests, memory, equality, array_api
-            with --emulated, and no GPU: equality, counts, estimates, host
+            with --emulated, and no GPU: equality, counts, host
             to rehearse with no GPU: python -m tests.standin -m bench gpu --scale 1e-5
   report    Markdown tables and a chart, from one or more results files
 

@@ -167,6 +167,20 @@ class Narrowed(Real):
         return super().frame(folder)[[*self.kept, self.target]]
 
 
+@dataclass(frozen=True)
+class Parquet(Real):
+    """A file whose `date` column is given as seconds."""
+
+    def path(self, folder: Path | None) -> Path:
+        return Path(folder or "", f"{self.source}.parquet")
+
+    def frame(self, folder: Path | None) -> Any:
+        import pandas as pd
+
+        frame = pd.read_parquet(self.path(folder))
+        return frame.assign(date=frame["date"].dt.as_unit("s").astype(np.int64))
+
+
 @functools.cache
 def _read(source: str | Path) -> Any:
     import pandas as pd
@@ -221,6 +235,26 @@ TABLES = {
         Real("adult", "income", True, ("split",)),
         Real("letter", "lettr", True),
         Real("covertype_50k", "Target", True),
+    )
+}
+LONG_TABLES = {
+    "flights-3m": Parquet("flights-3m", "delay", rows=3_000_000),
+    "fremtpl2": Real("fremtpl2freq", "ClaimNb", dropped=("IDpol",)),
+}
+# Chosen by their shapes, before any was timed. No kernel was tuned on them.
+UNSEEN_TABLES = {
+    str(table): table
+    for table in (
+        Real("AER/Fertility", "morekids", True),
+        Real("stevedata/gss_wages", "realrinc"),
+        Real("modeldata/hotel_rates", "avg_price_per_room", False, ("arrival_date",)),
+        Real("modeldata/Chicago", "ridership", dropped=("date",)),
+        Real("AER/CPSSW8", "earnings"),
+        Real("ggplot2movies/movies", "rating", dropped=("title",)),
+        Real("Ecdat/VietNamI", "lnhhexp"),
+        Real("DAAG/nassCDS", "dead", True, ("caseid", "injSeverity")),
+        Real("carData/MplsStops", "race", True, ("idNum", "date")),
+        Real("modeldata/cells", "class", True, ("case",)),
     )
 }
 # Their targets turn on ids, days or coordinates that 255 bins cannot tell apart.

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import joblib
 import psutil
 from threadpoolctl import threadpool_limits
 
@@ -41,13 +41,11 @@ def peak_during(
 
 
 def _prepare(case: Case, name: str, options: Options, path: Path) -> int:
-    X, y = np.load(path / "X.npy"), np.load(path / "y.npy")
+    X, y, _, _, classes = joblib.load(path)
     small = case.model.sized(2)
-    create(name, small, case.data.classes, options).fit(
-        X[:WARM_UP_ROWS], y[:WARM_UP_ROWS]
-    )
+    create(name, small, classes, options).fit(X[:WARM_UP_ROWS], y[:WARM_UP_ROWS])
     threadpool_limits(options.threads)  # Only now is the contender's OpenMP loaded.
-    contender = create(name, case.model, case.data.classes, options)
+    contender = create(name, case.model, classes, options)
     _ready.append(lambda: contender.fit(X, y))
     gc.collect()
     return os.getpid()
@@ -75,9 +73,8 @@ def host_memory(case: Case, names: list[str], options: Options) -> Entries:
         return {"value": peak, "seconds": seconds}
 
     with tempfile.TemporaryDirectory() as directory:
-        path = Path(directory)
-        np.save(path / "X.npy", split.X)
-        np.save(path / "y.npy", split.y)
+        path = Path(directory, "split")
+        joblib.dump(split, path)
         return one_by_one(names, measure)
 
 

@@ -8,8 +8,7 @@ from bench.verdicts import Verdict, amount, judge, mean_ratio, values_of
 
 _PRINTED_DETAILS = 20  # Rows of a case's own table, as it ends. A report has them all.
 _WARNINGS = {
-    "emulated": "The emulated suite used no GPU: it counts, estimates, and times the "
-    "host alone.",
+    "emulated": "The emulated suite used no GPU: it counts, and times the host alone.",
     REHEARSAL: "The stand-in suite used no GPU: it is a rehearsal, and its times say "
     "nothing about one.",
 }

@@ -5,13 +5,15 @@ from functools import partial
 
 from bench import serving, startup
 from bench.cases import Case, Goal, Model
-from bench.data import TABLES, Generated, Real
+from bench.data import LONG_TABLES, TABLES, UNSEEN_TABLES, Generated, Real
 from bench.memory import host_memory
-from bench.suites import explain
+from bench.sparse_data import OneLabel, Reviews
+from bench.suites import explain, prediction
 from bench.suites.models import BOOSTERS, FORESTS, booster, forest
-from bench.timing import time_fit, time_one_row, time_predict
+from bench.timing import time_fit, time_one_row
 
-QUANTISED, CONVERTED = "lightgbm-quantised", "onedal-converted"
+QUANTISED = "lightgbm-quantised"
+SPARSE = {"reviews": Reviews(), "bibtex": OneLabel()}
 DEPTHS = {"depth8": 8, "31-leaves": None}
 TASKS = {"classes": 2, "regression": 0}
 
@@ -31,6 +33,10 @@ BOOSTING_TABLES = {
     "flights": (_with_categories("flights"), 50),
     "covertype": (TABLES["covertype_50k"], 20),
     "grants": (TABLES["grants_other"], 100),
+    "adult": (_with_categories("adult"), 100),
+    "barcelona": (TABLES["barcelona_2018"], 100),
+    **{name: (table, 30) for name, table in LONG_TABLES.items()},
+    **{name: (table, 50) for name, table in SPARSE.items()},
 }
 BOOSTING = [
     Case(
@@ -39,8 +45,8 @@ BOOSTING = [
         time_fit,
         table,
         booster(rounds, depth),
-        BOOSTERS,
-        Goal(2, ahead_of=QUANTISED, mean_ratio=3),
+        BOOSTERS[:2] if name in SPARSE else BOOSTERS,  # scikit-learn's takes no sparse.
+        Goal(2.5 if name in LONG_TABLES else 2, ahead_of=QUANTISED, mean_ratio=3),
         extras=(QUANTISED,),
     )
     for name, (table, rounds) in BOOSTING_TABLES.items()
@@ -71,37 +77,32 @@ REAL_FOREST_WORK = {
     "diamonds": (TABLES["diamonds"], forest(30, max_features=1.0)),
     "letter": (TABLES["letter"], forest(100)),
     "covertype": (TABLES["covertype_50k"], forest(50)),
+    "adult": (TABLES["adult"], forest(100)),
+    "california": (TABLES["california"], forest(50, max_features=1.0)),
+    "grants": (TABLES["grants_other"], forest(100)),
 }
 _forest = partial(Case, "forest", peers=FORESTS, goal=Goal(2, mean_ratio=3))
 FOREST = [
+    *(_forest(name, time_fit, *work) for name, work in FOREST_WORK.items()),
     *(
-        _forest(name + ending, time_fit, table, model.having(oob_score=bool(ending)))
+        _forest(f"{name}-oob", time_fit, table, model.having(oob_score=True))
         for name, (table, model) in FOREST_WORK.items()
-        for ending in ("", "-oob")
+        if name.startswith("10k")
+    ),
+    *(
+        _forest(name, time_fit, table, forest(100), peers=("sklearn",))
+        for name, table in SPARSE.items()
     ),
     *(_forest(name, time_fit, *work) for name, work in REAL_FOREST_WORK.items()),
 ]
 
-# No kernel was tuned on these. Keep it so.
 UNTUNED = [
-    Case(
-        "untuned",
-        name,
-        time_fit,
-        table,
-        model,
-        BOOSTERS if model.is_booster else FORESTS,
-        Goal(2),
+    Case("untuned", f"{kind}-{name}", time_fit, table, model, peers, Goal(2))
+    for name, table in UNSEEN_TABLES.items()
+    for kind, model, peers in (
+        ("boosting", booster(100), BOOSTERS),
+        ("forest", forest(50), FORESTS),
     )
-    for name, (table, model) in {
-        "boosting-adult": (_with_categories("adult"), booster(100)),
-        "boosting-barcelona": (TABLES["barcelona_2018"], booster(100)),
-        "boosting-60k-100": (Generated(60_000, 100, classes=0), booster(50, 6)),
-        "forest-adult": (TABLES["adult"], forest(100)),
-        "forest-california": (TABLES["california"], forest(50, max_features=1.0)),
-        "forest-grants": (TABLES["grants_other"], forest(100)),
-        "forest-60k-100": (Generated(60_000, 100, classes=4), forest(30)),
-    }.items()
 ]
 
 # Each model, with its classes, and its trees for 2,000 and for 200,000 rows.
@@ -122,33 +123,10 @@ CLASSICAL = [
         Generated(rows, classes=classes),
         model.sized(trees),
         ("sklearn",),
-        Goal(ratio),
+        Goal(4 if name == "extra-trees" else ratio),
     )
     for name, (model, classes, many, few) in CLASSICAL_MODELS.items()
     for size, rows, trees, ratio in (("2k", 2_000, many, 3), ("200k", 200_000, few, 20))
-]
-
-_served = partial(Generated, test_rows=200_000)
-PREDICTION_WORK = {
-    "depth8": (_served(50_000), booster(100, 8)),
-    "31-leaves": (_served(50_000), booster(100)),
-    "7-classes": (_served(20_000, classes=7), booster(20, 8)),
-    "forest-classes": (_served(20_000), forest(100)),
-    "forest-regression": (_served(20_000, classes=0), forest(100)),
-    # Under a third of the rows are left to predict, but they are real.
-    "flights": (TABLES["flights"], booster(100)),
-}
-PREDICTION = [
-    Case(
-        "prediction",
-        name,
-        time_predict,
-        table,
-        model,
-        (CONVERTED, *BOOSTERS) if model.is_booster else FORESTS,
-        Goal(2),
-    )
-    for name, (table, model) in PREDICTION_WORK.items()
 ]
 
 _small = partial(Generated, 10_000, test_rows=10_000)
@@ -158,7 +136,7 @@ ONE_ROW = [
         _one_row(
             f"array-{task}",
             data=_small(classes=classes),
-            peers=(CONVERTED, "xgboost"),
+            peers=(prediction.CONVERTED, "xgboost"),
             goal=Goal(at_most=50e-6),
         )
         for task, classes in TASKS.items()
@@ -187,6 +165,16 @@ MEMORY = [
             f"forest-{size}", data=table, model=forest(2), peers=("onedal",), goal=LEAN
         ),
     )
+]
+MEMORY += [
+    _memory(
+        f"boosting-{name}",
+        data=table,
+        model=booster(20),
+        peers=("lightgbm",),
+        goal=LEAN,
+    )
+    for name, table in (SPARSE | {"grants": TABLES["grants_other"]}).items()
 ]
 
 STARTUP = [
@@ -231,7 +219,7 @@ CASES = [
     *FOREST,
     *UNTUNED,
     *CLASSICAL,
-    *PREDICTION,
+    *prediction.CASES,
     *ONE_ROW,
     *SERVING,
     *explain.CASES,

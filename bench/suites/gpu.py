@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from bench import emulated, estimates, gpu, host_costs
+from bench import emulated, gpu, host_costs
 from bench.cases import Case, Goal, Model
 from bench.gpu_data import HostFrame, OnGpu
 from bench.memory import device_memory
@@ -135,12 +135,6 @@ EMULATED = [
         Case("counts", name, emulated.count, *_small(*work), unit="launches")
         for name, work in WORKLOADS.items()
         if name != "depth8-1M"
-    ),
-    *(
-        Case(
-            "estimates", name, estimates.estimate, *work, unit="estimated bytes / floor"
-        )
-        for name, work in WORKLOADS.items()
     ),
     Case(
         "host",

@@ -255,9 +255,7 @@ def _bin_dense(
         for part in (own, *tables[1:]):
             for _, block in part.blocks(kernels.block_cells):
                 target = bins[done : done + block.shape[0], :]
-                kernels.assign_bins(
-                    kernels.asarray(block), rule[0], rule[1], rule[2], target
-                )
+                kernels.assign_bins(block, rule[0], rule[1], rule[2], target)
                 done += block.shape[0]
         by_column = kernels.empty((len(sources), rows), kernels.xp.uint8)
         kernels.each(_transpose_row, rows, bins, by_column)

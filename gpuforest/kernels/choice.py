@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ import numpy as np
 from gpuforest.arrays import Array, namespace_of
 from gpuforest.kernels.array_api import PortableKernels
 from gpuforest.kernels.base import Kernels
+from gpuforest.kernels.cpu.pool import map_in_threads
 from gpuforest.kernels.host import count_threads, no_fork
 
 if TYPE_CHECKING:
@@ -44,8 +46,10 @@ def open_gpu(index: int | None) -> "Runtime":
     """Open a GPU: the current one if `index` is None."""
     try:
         # CuPy keeps the errors of its optional imports, and through their tracebacks
-        # every caller's arrays. A generator's frame forgets its caller.
-        (runtime,) = (import_module(name) for name in [_RUNTIME])
+        # every caller's arrays. A new thread has no callers.
+        if _RUNTIME not in sys.modules:
+            list(map_in_threads(import_module, [_RUNTIME], 1))
+        runtime = import_module(_RUNTIME)
     except (ImportError, OSError) as error:  # CuPy makes a cache folder as it loads.
         message = f"CUDA needs CuPy, which could not be imported ({error}). {_INSTALL}"
         raise CudaUnavailableError(message) from error

@@ -83,7 +83,6 @@ def test_startup_runs_a_copy_that_cannot_keep_its_cache(monkeypatch):
 @pytest.mark.usefixtures("needs_emulator")
 def test_emulated_gpu_suite(bench, capsys):
     cases = (
-        "^estimates",
         "^counts/depth8-100k",
         "^equality/(defaults|forest-regression)",
     )
@@ -93,10 +92,8 @@ def test_emulated_gpu_suite(bench, capsys):
     )
     _, extra_round, _ = results["emulated/counts/depth8-100k"]["entries"][OURS]["table"]
     assert extra_round["launches"] > extra_round["host reads"] == 0
-    assert results["emulated/estimates/depth8-10M"]["entries"][OURS]["value"] > 1
     printed = capsys.readouterr().out
     assert "used no GPU" in printed
-    assert "not a measurement" in printed
 
 
 class InProcess(Worker):
@@ -105,7 +102,10 @@ class InProcess(Worker):
 
 
 def test_a_failing_case_does_not_stop_the_rest(tmp_path):
-    good = next(case for case in SUITES["emulated"] if case.group == "estimates")
+    def size(case, names, options):
+        return {OURS: {"value": case.model.size}}
+
+    good = replace(SUITES["cpu"][0], measure=size)
     plan = [(replace(good, name="bad", model=None), [OURS]), (good, [OURS])]
     run = runner.results.describe_run(
         None, id="a", suite="s", command="", threads=1, scale=1, absent=[]
