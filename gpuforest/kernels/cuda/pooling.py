@@ -22,7 +22,7 @@ def _allocate(size: int) -> Any:
     return cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
 
 
-class _Pool(cupy.cuda.MemoryPool):  # type: ignore[misc]
+class _Pool(cupy.cuda.MemoryPool):
     is_closed = False
 
     def lend(self, size: int) -> Any:
