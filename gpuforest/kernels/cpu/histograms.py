@@ -99,6 +99,18 @@ def gather(job: Job, worker: int, tree: int, rows: Any, count: int, used: int) -
         store(amounts, position * QUAD, quad(1.0, weight, first, second))
 
 
+def _add_quad(cells: Any, cell: int, amounts: Any, position: int) -> None:
+    sums = load(cells, cell * QUAD, QUAD) + load(amounts, position * QUAD, QUAD)
+    store(cells, cell * QUAD, sums)
+
+
+def _add_class(cells: Any, cell: int, plane: int, amounts: Any, position: int) -> None:
+    weight = amounts[position * QUAD + WEIGHT]
+    cells[cell] += 1.0
+    cells[PLANE + cell] += weight
+    cells[plane + cell] += weight
+
+
 def _add_one(
     job: Job,
     worker: int,
@@ -109,18 +121,17 @@ def _add_one(
     cells: Any,
     cell: int,
 ) -> None:
-    amounts = tail(job.amounts, (worker, position * QUAD))
+    amounts = tail(job.amounts, (worker, 0))
     if used <= QUAD:
-        sums = load(cells, cell * QUAD, QUAD) + load(amounts, 0, QUAD)
-        store(cells, cell * QUAD, sums)
+        _add_quad(cells, cell, amounts, position)
         return
-    weight, outputs = amounts[WEIGHT], job.labels.shape[1]
+    weight, outputs = amounts[position * QUAD + WEIGHT], job.labels.shape[1]
     members = tail(job.integers, (worker, MEMBERS))
+    if outputs == 1:
+        _add_class(cells, cell, members[position], amounts, position)
+        return
     cells[cell] += 1.0
     cells[PLANE + cell] += weight
-    if outputs == 1:
-        cells[members[position] + cell] += weight
-        return
     for output in range(outputs):
         cells[members[position * outputs + output] + cell] += weight
     for field in range(1, job.statistics.shape[2]):
@@ -141,14 +152,34 @@ def add_by_bin(
     cells: Any,
 ) -> None:
     """Add the gathered rows to one column's cells. A bin is `codes[row * stride]`."""
-    copies = where(has_copies, 3 * COPY_CELLS, 0)
-    if used <= QUAD:  # Tells the compiler so, in the loop that matters most.
-        for position in range(count):
-            cell = codes[rows[position] * stride] + (position * COPY_CELLS & copies)
-            _add_one(job, worker, tree, rows, position, QUAD, cells, cell)
-        return
-    for position in range(count):
-        cell = codes[rows[position] * stride] + (position * COPY_CELLS & copies)
+    copy, done = where(has_copies, COPY_CELLS, 0), 0
+    amounts = tail(job.amounts, (worker, 0))
+    members = tail(job.integers, (worker, MEMBERS))
+    # Where loads wait for the addresses of earlier stores, four rows wait once.
+    while done + 4 <= count and (used <= QUAD or job.labels.shape[1] == 1):
+        first = codes[rows[done] * stride] + 0
+        second = codes[rows[done + 1] * stride] + copy
+        third = codes[rows[done + 2] * stride] + 2 * copy
+        fourth = codes[rows[done + 3] * stride] + 3 * copy
+        if used <= QUAD:
+            _add_quad(cells, first, amounts, done)
+            _add_quad(cells, second, amounts, done + 1)
+            _add_quad(cells, third, amounts, done + 2)
+            _add_quad(cells, fourth, amounts, done + 3)
+        else:
+            planes = (
+                members[done],
+                members[done + 1],
+                members[done + 2],
+                members[done + 3],
+            )
+            _add_class(cells, first, planes[0], amounts, done)
+            _add_class(cells, second, planes[1], amounts, done + 1)
+            _add_class(cells, third, planes[2], amounts, done + 2)
+            _add_class(cells, fourth, planes[3], amounts, done + 3)
+        done += 4
+    for position in range(done, count):
+        cell = codes[rows[position] * stride] + (position & 3) * copy
         _add_one(job, worker, tree, rows, position, used, cells, cell)
 
 
