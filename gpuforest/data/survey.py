@@ -8,14 +8,13 @@ from gpuforest.data.edges import without_padding
 from gpuforest.data.table import Table, take_rows
 from gpuforest.formulas import random
 from gpuforest.formulas.fixed_point import scale_for, whole_weight
-from gpuforest.formulas.primitives import Value, anywhere, real, where
-from gpuforest.formulas.routing import find_bin
+from gpuforest.formulas.primitives import Value, integer, real, where
 from gpuforest.kernels.base import Kernels
 
 SAMPLE_ROWS = 1 << 15  # 128 for each bin.
 _LEAST_SAMPLE_ROWS = 1 << 11
 _SAMPLE_CELLS = 1 << 26  # Very wide tables give up rows, down to the least.
-_STRAYS_PER_COLUMN = 1 << 10
+_UNSAMPLED_PER_COLUMN = 1 << 10
 
 
 def sample_rows(
@@ -52,45 +51,50 @@ def _cut_columns(
     return Cuts(*(kernels.xp.concat(field) for field in zip(*parts, strict=True)))
 
 
-def _mark_stray(
+def _mark_unsampled(
     row: Value,
     column: Value,
     block: Value,
     features: Value,
-    starts: Value,
-    edges: Value,
+    bins: Value,
+    places: Value,
     centres: Value,
     is_exact: Value,
     extents: Value,
-    is_stray: Value,
+    is_unsampled: Value,
 ) -> None:
     """Mark a value that is new to a column of few values, or far outside any other."""
     value = real(block[row, features[column]])
     least, greatest = extents[column, LEAST], extents[column, GREATEST]
     margin = extents[column, HALF_RANGE]
     is_new = (value < least - margin) | (value > greatest + margin)
-    # Flags and the zeros of sparse columns are extremes, and so need no search.
-    if anywhere(is_exact[column] & (value != least) & (value != greatest)):
-        differs = value != centres[column, find_bin(value, starts, edges, column)]
-        is_new = where(is_exact[column], differs & (value == value), is_new)
-    is_stray[row, column] = is_new
+    code = integer(bins[row, places[column]])
+    differs = (value != centres[column, code]) & (value == value)
+    is_unsampled[row, column] = where(is_exact[column], differs, is_new)
 
 
-def _find_strays(
+def _find_unsampled(
     kernels: Kernels, table: Table, features: Array, weights: Array | None, cuts: Cuts
 ) -> tuple[Array, Array]:
-    """Give the column and value of each stray in a row of positive weight."""
+    """Give the column and value of each such cell in a row of positive weight."""
     xp = kernels.xp
-    on_host = (features, *without_padding(to_host(cuts.edges)))
-    known = (*map(kernels.asarray, on_host), cuts.centres, cuts.is_exact, cuts.extents)
-    columns, values = [], []
+    is_exact = to_host(cuts.is_exact)
+    exact = np.flatnonzero(is_exact) if is_exact.any() else np.zeros(1, int)
+    edges = without_padding(to_host(cuts.edges)[exact])
+    rule = [*map(kernels.asarray, (features[exact].astype(np.int32), *edges))]
+    places = kernels.asarray(np.maximum(np.cumsum(is_exact) - 1, 0))
+    known = (places, cuts.centres, cuts.is_exact, cuts.extents)
+    sources, columns, values = kernels.asarray(features), [], []
     for start, block in table.blocks(kernels.block_cells):
         block = kernels.asarray(block)
-        is_stray = kernels.empty((block.shape[0], len(features)), xp.bool)
-        kernels.each(_mark_stray, is_stray.shape, block, *known, is_stray)
-        if not xp.any(is_stray):
+        bins = kernels.empty((block.shape[0], -(-len(exact) // 8) * 8), xp.uint8)
+        kernels.assign_bins(block, rule[0], rule[1], rule[2], bins)
+        is_unsampled = kernels.empty((block.shape[0], len(features)), xp.bool)
+        arguments = (block, sources, bins, *known, is_unsampled)
+        kernels.each(_mark_unsampled, is_unsampled.shape, *arguments)
+        if not xp.any(is_unsampled):
             continue
-        cells = xp.nonzero(xp.reshape(is_stray, (-1,)))[0]
+        cells = xp.nonzero(xp.reshape(is_unsampled, (-1,)))[0]
         if weights is not None:
             cells = cells[xp.take(weights, start + cells // len(features)) > 0.0]
         row, column = np.divmod(to_host(cells), len(features))
@@ -127,21 +131,21 @@ def survey(
     if is_complete:
         return cuts
 
-    columns, values = _find_strays(kernels, table, features, weights, cuts)
+    columns, values = _find_unsampled(kernels, table, features, weights, cuts)
     if not len(columns):
         return cuts
     mended, starts = np.unique(np.sort(columns), return_index=True)
     groups = np.split(values[np.argsort(columns)], starts[1:])
-    width = min(max(map(len, groups)), _STRAYS_PER_COLUMN)
-    strays = np.full((len(mended), width), np.nan)
-    for stray_row, group in zip(strays, groups, strict=True):
+    width = min(max(map(len, groups)), _UNSAMPLED_PER_COLUMN)
+    missed = np.full((len(mended), width), np.nan)
+    for line, group in zip(missed, groups, strict=True):
         distinct = np.unique(group)
-        picks = np.linspace(0, len(distinct) - 1, min(len(distinct), len(stray_row)))
-        stray_row[: len(picks)] = distinct[picks.round().astype(int)]
+        picks = np.linspace(0, len(distinct) - 1, min(len(distinct), len(line)))
+        line[: len(picks)] = distinct[picks.round().astype(int)]
     sample = as_float64(kernels.asarray(take_rows(sample, mended)))
-    sample = xp.concat([sample, kernels.asarray(strays)], axis=1)
+    sample = xp.concat([sample, kernels.asarray(missed)], axis=1)
     if masses is not None:
-        masses = xp.concat([masses, kernels.zeros(strays.shape[1]) + xp.min(masses)])
+        masses = xp.concat([masses, kernels.zeros(missed.shape[1]) + xp.min(masses)])
     again = _cut_columns(kernels, sample, masses, max_bins)
     order = np.arange(len(features))
     order[mended] = len(features) + np.arange(len(mended))

@@ -39,7 +39,7 @@ def on_one_state(method: Method) -> Method:
 
     @functools.wraps(method)
     def on_a_copy(self: "Estimator", *arguments: Any, **options: Any) -> Any:
-        return method(copy.copy(self), *arguments, **options)
+        return method(self.__copy__(), *arguments, **options)
 
     return cast(Method, on_a_copy)
 
@@ -205,11 +205,13 @@ class Estimator(BaseEstimator):
         if self._is_multi_output and (width := targets.shape[1]) != before:
             raise ValueError(f"y has {width} outputs, and had {before}.")
 
-    def _open(self, X: Any) -> tuple[Kernels, Table]:
+    def _open(self, X: Any, by_rows: bool = False) -> tuple[Kernels, Table]:
         """Check X, and choose kernels where it is, so that host data needs no GPU."""
         table = self._fitted.schema.read(X, type(self).__name__)
         device = "cpu" if self.device == "cpu" else "auto"
-        return choose_kernels(device, self.kernels, self.n_jobs, table.origin), table
+        # Counting the cores would take a tenth of one row's time.
+        n_jobs = 1 if by_rows and table.n_rows == 1 else self.n_jobs
+        return choose_kernels(device, self.kernels, n_jobs, table.origin), table
 
     def _additive_form(self) -> Additive | None:
         """Give the raw prediction as a sum of trees, or None if it is not one.
@@ -228,7 +230,7 @@ class Estimator(BaseEstimator):
         return totals
 
     def _answer(self, X: Any, finish: Finish) -> Any:
-        kernels, table = self._open(X)
+        kernels, table = self._open(X, by_rows=True)
         with kernels.activate():
             return finish(kernels, self._raw(kernels, table, X), X)
 

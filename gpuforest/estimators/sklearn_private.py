@@ -1,5 +1,7 @@
 """All that depends on scikit-learn's private names, which any release may change."""
 
+import functools
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -13,7 +15,25 @@ from sklearn.utils import _safe_indexing
 HasMethods, StrOptions = validation.HasMethods, validation.StrOptions
 Interval, RealNotInt = validation.Interval, validation.RealNotInt
 InvalidParameterError = validation.InvalidParameterError
-check_constraints, take_rows = BaseEstimator._validate_params, _safe_indexing
+take_rows = _safe_indexing
+
+
+@functools.cache
+def _defaults(kind: type) -> dict[str, Any]:
+    parameters = inspect.signature(kind).parameters
+    return {name: parameter.default for name, parameter in parameters.items()}
+
+
+def check_constraints(estimator: Any) -> None:
+    """Check the parameters that were set. All of them take a tenth of a small fit."""
+    kind: type = type(estimator)
+    given = {
+        name: value
+        for name, default in _defaults(kind).items()
+        if (value := getattr(estimator, name, default)) is not default
+    }
+    constraints = estimator._parameter_constraints
+    validation.validate_parameter_constraints(constraints, given, kind.__name__)
 
 
 def fitted_attribute_table(estimator: Any, doc_link: str = "") -> Any:

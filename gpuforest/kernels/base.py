@@ -178,7 +178,7 @@ class Kernels(ABC):
         self.each(routines.add_to_leaf, amounts.shape, amounts, scales, leaves, sums)
 
     @abstractmethod
-    def plant(self, space: Workspace) -> None:
+    def start_roots(self, space: Workspace) -> None:
         """Round the statistics, list each root's rows, and add them to its sums."""
 
     @abstractmethod

@@ -221,7 +221,7 @@ class Grower:
     ) -> None:
         kernels, space = self.kernels, self.space
         if step.first == 0:
-            self._plant()
+            self._start_roots()
         else:
             self._add_children(step, parents)
             if self._rescaler is not None:
@@ -246,7 +246,7 @@ class Grower:
             lists = (self._ranking, space.nodes, candidates)
             kernels.each(nodes.choose_leaves, self.trees, width, *lists)
 
-    def _plant(self) -> None:
+    def _start_roots(self) -> None:
         kernels, space = self.kernels, self.space
         rules = (
             space.search.criterion,
@@ -264,7 +264,7 @@ class Grower:
             space.sums,
             space.left_sums,
         )
-        kernels.plant(space)
+        kernels.start_roots(space)
         arrays = (space.units, space.nodes, space.sums)
         kernels.each(nodes.open_root, self.trees, *rules, *arrays)
 

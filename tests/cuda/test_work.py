@@ -67,7 +67,7 @@ def test_no_block_takes_a_64th_of_ten_million_rows(needs_emulator, classes, rule
     by_rows = [
         (name, blocks)
         for name, blocks, arguments in runtime.launches
-        if name.startswith(("add_", "find_", "plant", "partition", "store_"))
+        if name.startswith(("add_", "find_", "start_roots", "partition", "store_"))
         and "_then_" not in name
         and any(np.size(value) >= rows for value in arguments)
     ]

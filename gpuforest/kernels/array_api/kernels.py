@@ -102,7 +102,7 @@ class PortableKernels(Kernels):
                 digits[:, 0, place] = xp.sum(integer(whole), axis=1)
 
     @_quietly
-    def plant(self, space: Workspace) -> None:
+    def start_roots(self, space: Workspace) -> None:
         xp, statistics = self.xp, space.statistics
         trees, rows, width = statistics.shape
         weights = whole_weight(

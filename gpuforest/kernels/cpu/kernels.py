@@ -219,12 +219,16 @@ class CpuKernels(Kernels):
         self._run(measuring.find_maxima, items, values, maxima)
         self._run(measuring.add_digits, items, values, is_signed, maxima, digits)
 
-    def plant(self, space: Workspace) -> None:
+    def start_roots(self, space: Workspace) -> None:
         locks = self.zeros(len(space.statistics), np.int64)
         scratch = np.empty((self.threads, space.sums.shape[1] + 16))
         arrays = (space.statistics, space.labels, space.units, space.rows, space.sums)
         self._run(
-            rows.plant_chunk, self._chunks(space.statistics), *arrays, locks, scratch
+            rows.start_roots_chunk,
+            self._chunks(space.statistics),
+            *arrays,
+            locks,
+            scratch,
         )
 
     def _search_scratch(self, space: Workspace) -> tuple[Array, ...]:

@@ -1,4 +1,4 @@
-"""Passes over the trees' rows: planting and partitioning them."""
+"""Passes over the trees' rows: listing them in the roots, and partitioning them."""
 
 from typing import Any
 
@@ -37,7 +37,7 @@ def _chunk(item: int, rows: int) -> tuple[int, int, int]:
     return item // chunks, start, min(start + CHUNK_ROWS, rows)
 
 
-def plant_chunk(item: int, worker: int, arguments: Any) -> None:
+def start_roots_chunk(item: int, worker: int, arguments: Any) -> None:
     """Chunks join a root's list as they finish: no sum depends on the rows' order."""
     statistics, labels, units, rows, sums, locks, scratch = arguments
     tree, start, stop = _chunk(item, statistics.shape[1])

@@ -18,7 +18,7 @@ from gpuforest.formulas.layout import (
     VALUES,
     WEIGHT,
 )
-from gpuforest.formulas.primitives import where
+from gpuforest.formulas.primitives import integer
 from gpuforest.formulas.routing import (
     BIN_MASK,
     CATEGORY_SPLIT,
@@ -217,16 +217,17 @@ def sweep_tree(tree: int, worker: int, arguments: Any) -> None:
                 leaves_state = (
                     threshold_goes_right(split, by_column.codes[entry]) != kept
                 )
-                own[row] = where((own[row] == state) & leaves_state, moved, own[row])
+                own[row] += (moved - state) * ((own[row] == state) & leaves_state)
             continue
         codes = tail(dense, (column, 0))
         if split & CATEGORY_SPLIT:
             for row in range(n_rows):
                 is_right = goes_right(split, codes[row], sets, node)
-                own[row] = where((own[row] == state) & is_right, moved, own[row])
+                own[row] += (moved - state) * ((own[row] == state) & is_right)
             continue
+        # Arithmetic, since a choice would become a branch around the store.
         for row in range(n_rows):
             is_right = threshold_goes_right(split, codes[row])
-            own[row] = where((own[row] == state) & is_right, moved, own[row])
+            own[row] += (moved - state) & -integer((own[row] == state) & is_right)
     for row in range(n_rows):
         own[row] = node_of[own[row]] - tree

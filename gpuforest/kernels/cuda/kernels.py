@@ -191,14 +191,14 @@ class CudaKernels(Kernels):
             first_slot = stop = 0
         return self.xp.reshape(space.histograms[first_slot:stop, :], (-1,))
 
-    def plant(self, space: Workspace) -> None:
+    def start_roots(self, space: Workspace) -> None:
         trees, n_rows, _ = space.statistics.shape
         stale = self._stale(space, 0, trees)
         blocks = max(
             trees * _blocks(n_rows, rows.CHUNK_ROWS), stale.shape[0] // _CLEARED_CELLS
         )
         arrays = (space.statistics, space.labels, space.units, space.rows, space.tags)
-        self.launch(rows.plant, blocks, BLOCK, (*arrays, space.sums, stale))
+        self.launch(rows.start_roots, blocks, BLOCK, (*arrays, space.sums, stale))
 
     def find_splits(self, space: Workspace, step: Step) -> None:
         searcher, built = Searcher(self, space, step), self._built

@@ -62,7 +62,7 @@ def _add_block_sum(sums: Value, line: Value, field: Value, amount: Value) -> Non
         atomic_add(sums, (line, field), real(total))
 
 
-def plant(
+def start_roots(
     statistics: Value,
     labels: Value,
     units: Value,
