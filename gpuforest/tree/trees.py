@@ -23,7 +23,7 @@ class Trees(NamedTuple):
     links: Array  # (nodes, 2) int32
     sets: Array  # (category splits, 32) uint8, in the order of their nodes
     counts: Array  # (nodes,) int32: distinct training rows
-    weights: Array  # (nodes,) float64: their weight; in Newton boosting, curvature
+    weights: Array  # (nodes,) float64: their weight; in Newton boosting, hessian
     impurity: Array  # (nodes,) float64
     values: Array  # (nodes, value channels) float64
 
