@@ -183,11 +183,10 @@ def bin_table(
     order = np.concatenate([dense, usual.features])
     data = _bin_dense(kernels, [table, *extra], level_counts, order, weights, max_bins)
     data = data._replace(nearly_constant=len(usual.features))
-    return (
-        _last_as_sparse(kernels, data, len(usual.features))
-        if kernels.reads_column_entries
-        else data
-    )
+    # Beside more dense columns, entries save less than their slower traversal costs.
+    if kernels.reads_column_entries and len(usual.features) > len(dense):
+        return _last_as_sparse(kernels, data, len(usual.features))
+    return data
 
 
 def _with_sparse(kernels: Kernels, data: Binned, cuts: SparseCuts | None) -> Binned:
