@@ -13,8 +13,8 @@ import numpy as np
 from gpuforest.arrays import Array, namespace_of
 from gpuforest.kernels.array_api import PortableKernels
 from gpuforest.kernels.base import Kernels
-from gpuforest.kernels.cpu.pool import map_in_threads
 from gpuforest.kernels.host import count_threads, no_fork
+from gpuforest.kernels.pool import map_in_threads
 
 if TYPE_CHECKING:
     from gpuforest.kernels.cuda.runtime import Runtime

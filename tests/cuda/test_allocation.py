@@ -114,7 +114,7 @@ def test_a_forest_is_downloaded_once_into_its_final_arrays(cupy, monkeypatch):
     from gpuforest.kernels.cuda.kernels import CudaKernels
 
     monkeypatch.setattr(CudaKernels, "batch_rows", 4000)
-    case = forest(R, table(500, features=1), n_estimators=80, max_bins=255)
+    case = forest(R, table(500, features=1), n_estimators=136, max_bins=255)
     data = case.data()
     case.fit(data, device="cuda", n_estimators=16)  # Loads the kernels.
     with standin.counting() as counts:

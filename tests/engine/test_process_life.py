@@ -10,7 +10,7 @@ import pytest
 
 from gpuforest.kernels.cpu import CpuKernels, team
 from gpuforest.kernels.cpu.instructions import atomic_add, atomic_load, whole_seconds
-from gpuforest.kernels.cpu.pool import map_in_threads
+from gpuforest.kernels.pool import map_in_threads
 from tests.engine.processes import output_of
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="forks and signals")

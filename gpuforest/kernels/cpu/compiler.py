@@ -17,9 +17,9 @@ from gpuforest.kernels.cpu import instructions, lanes, views
 from gpuforest.kernels.cpu import primitives as cpu_primitives
 from gpuforest.kernels.cpu.cache import DiskCache
 from gpuforest.kernels.cpu.fingerprint import fingerprint, source_digest
-from gpuforest.kernels.cpu.pool import shielded
 from gpuforest.kernels.host import no_fork
 from gpuforest.kernels.linking import reachable
+from gpuforest.kernels.pool import shielded
 
 Function = Callable[..., Any]
 

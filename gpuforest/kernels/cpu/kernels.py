@@ -28,12 +28,12 @@ from gpuforest.kernels.cpu import (
 from gpuforest.kernels.cpu.compiler import Function, bind
 from gpuforest.kernels.cpu.job import PLANE, QUAD, Division, Job, Packing
 from gpuforest.kernels.cpu.lanes import WIDTH
-from gpuforest.kernels.cpu.pool import map_in_threads
 from gpuforest.kernels.cpu.sparse import Sparse
 from gpuforest.kernels.cpu.stored_entries import NO_LAYOUT, lay_out
 from gpuforest.kernels.cpu.team import Body, Recording, driver, run_alone, team_of
 from gpuforest.kernels.host import free_host_bytes
 from gpuforest.kernels.linking import reachable
+from gpuforest.kernels.pool import map_in_threads
 from gpuforest.kernels.routines import fill
 from gpuforest.kernels.workspace import ColumnEntries, Paths, Step, Workspace
 

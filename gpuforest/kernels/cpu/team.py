@@ -31,9 +31,9 @@ from gpuforest.kernels.cpu.instructions import (
     pause,
     whole_seconds,
 )
-from gpuforest.kernels.cpu.pool import try_to_start
 from gpuforest.kernels.cpu.views import as_views, stack_integers, tail
 from gpuforest.kernels.host import no_fork
+from gpuforest.kernels.pool import try_to_start
 
 # Entries of a mailbox. Counters that threads fight over get a cache line each.
 _MODE, _FUNCTION, _ARGUMENTS, _ITEMS = range(4)
