@@ -206,6 +206,14 @@ def tree_like(is_classifier: bool, settings: Mapping[str, Any]) -> DecisionTree:
     return kind(**{name: settings[name] for name in names})
 
 
+# An ensemble with these defaults takes its tree's own setting.
+_LEFT_TO_THE_TREE = {"categorical_features": "from_dtype", "max_bins": "auto"}
+
+
+def _same(first: Any, second: Any) -> bool:
+    return np.array_equal(np.array(first, object), np.array(second, object))
+
+
 def chosen_tree(ensemble: Estimator, **defaults: Any) -> DecisionTree:
     """Give the tree that an ensemble's parameter `estimator` stands for."""
     owner, given = type(ensemble).__name__, ensemble.estimator
@@ -224,11 +232,13 @@ def chosen_tree(ensemble: Estimator, **defaults: Any) -> DecisionTree:
         )
     own, usual = given.get_params(), type(given)().get_params()
     for name in sorted(shared.keys() & own.keys() - {"random_state"}):
-        if np.array_equal(own[name], usual[name]):
+        if _same(own[name], usual[name]):
             continue
-        if np.array_equal(shared[name], "from_dtype"):
-            shared[name] = own[name]  # scikit-learn leaves categories to the tree.
-        elif not np.array_equal(own[name], shared[name]):
+        if name in _LEFT_TO_THE_TREE and _same(shared[name], _LEFT_TO_THE_TREE[name]):
+            shared[name] = own[name]
+        elif name == "max_bins" and own[name] == 255:
+            continue  # The default of trees in format 1 gives way, as ours does.
+        elif not _same(own[name], shared[name]):
             raise ValueError(f"Set {name} on the {owner}, not on its tree.")
     tree = tree_like(ensemble._is_classifier, own | shared)
     tree._check_parameters()

@@ -123,7 +123,6 @@ def test_a_forest_is_downloaded_once_into_its_final_arrays(cupy, monkeypatch):
     assert size < counts.downloaded_bytes < 1.05 * size
     # What compaction needs beside them does not grow with the forest.
     monkeypatch.setattr(compaction, "_CHUNK_NODES", 1000)
-    monkeypatch.setattr(compaction, "_LARGEST_TABLE", 1000)
     peaks, trim = [], Collector.trees
 
     def trim_apart(collector):

@@ -227,7 +227,11 @@ def test_a_trees_parameters_are_adopted(name):
     with pytest.raises(ValueError, match=f"use sklearn.ensemble.{name}"):
         make(name, estimator=sklearn.linear_model.SGDClassifier()).fit(X, y)
     with pytest.raises(ValueError, match=f"Set max_bins on the {name}"):
-        make(name, estimator=make(kind, max_bins=9)).fit(X, y)
+        make(name, estimator=make(kind, max_bins=9), max_bins=5).fit(X, y)
+    coarse = output(make(name, estimator=make(kind), max_bins=5).fit(X, y), X)
+    for own, shared in ((5, "auto"), (255, 5)):
+        both = make(name, estimator=make(kind, max_bins=own), max_bins=shared)
+        assert_array_equal(output(both.fit(X, y), X), coarse)
 
 
 def test_a_warm_start_on_reordered_rows_has_no_out_of_bag_score():
