@@ -47,7 +47,7 @@ class _AdaBoost(WithMembers):
             template = self._template()
             class_weights = training.class_weights(template._class_weight_choice())
             weights = product(training.weights, class_weights)
-            cart = template._cart(training, weights, noise_price=1.0)
+            cart = template._cart(training, weights, noise_price=1.3)
             link = {(): "identity", (2,): "logit"}.get(training.class_counts, "softmax")
             size = (int(self.n_estimators), float(self.learning_rate))
             rows = (training.weights, class_weights)

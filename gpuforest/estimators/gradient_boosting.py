@@ -154,7 +154,7 @@ class _GradientBoosting(Boosted):
             size = int(kernels.xp.count_nonzero(weights))
         features = training.schema.n_features
         # Where classes meet, residuals vary far more than they do in the whole tree.
-        price = 2.5 if training.classes else 1.0
+        price = 3.0 if training.classes else 1.3
         rules = self._template()._rules(size, features, noise_price=price)
         baseline = None if self.init is None else np.zeros(objective.outputs)
         return self._start(training, objective, rules, samples, baseline), init

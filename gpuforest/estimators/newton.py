@@ -173,7 +173,7 @@ class HistGradientBoosting(Boosted):
             l1_regularization=float(self.l1_regularization),
             min_split_gain=float(self.min_split_gain),
             newton=True,
-            noise_price=1.0,
+            noise_price=1.3,
             feature_share=per_split,
             tree_feature_share=per_tree,
             monotonic=training.directions(self.monotonic_cst),

@@ -48,7 +48,9 @@ GAIN_UNIT = 2  # The real size of a gain of one.
 PENALTY = 3  # L2 regularisation.
 LEAST_WEIGHT = 4
 LEAST_GAIN = 5
-NOISE_GAIN = 6  # What a fixed split gains from noise, where splits by category pay.
+NOISE_GAIN = (
+    6  # What a fixed split gains from noise, if splits by category have a price.
+)
 L1_PENALTY = 7
 UNIT_FIELDS = 8
 

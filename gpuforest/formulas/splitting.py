@@ -228,7 +228,8 @@ def level_price(sorted_levels: Value, levels: Value, noise_gain: Value) -> Value
 
 
 def priced_gain(gain: Value, price: Value) -> Value:
-    return where(gain >= price, gain - price, NO_GAIN)
+    """Admit a gain that meets its price. Charging it would hold back real effects."""
+    return where(gain >= price, gain, NO_GAIN)
 
 
 def random_category_rank(key: Value, column: Value, code: Value) -> Value:

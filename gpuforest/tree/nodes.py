@@ -80,7 +80,7 @@ from gpuforest.kernels.measuring import NORM
     ORDER_STRIDE,  # the entries between two orders,
     TREE_STRIDE,  # and those between two trees' orders.
     SEED,
-    NOISE_PRICE,  # What a split by category pays for the noise that it can fit.
+    NOISE_PRICE,  # How many times the gain from noise a split by category needs.
     LIMIT_FIELDS,
 ) = range(16)
 

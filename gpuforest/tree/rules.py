@@ -39,7 +39,7 @@ class Rules:
     category_smoothing: float = 0.0  # Average rows that shrink a level's mean.
     # Bounds on the rows that a level needs in a node, to be placed by its own mean.
     category_support: tuple[int, int] = (1, 10)
-    # A booster's splits by category pay for the noise that they can fit. It would fit
+    # A booster's splits by category must gain more than noise does. It would fit
     # the same noise in round after round, where independent trees average theirs out.
     # Only boosters set this, so it also tells that held-out rows pass through drafts.
     noise_price: float = 0.0  # Times the noise that the whole tree's variance gives.

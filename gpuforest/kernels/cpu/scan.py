@@ -81,7 +81,7 @@ class Planes(NamedTuple):
     sums: Any
     stride: int  # From one channel to the next.
     size: int
-    price: float  # What each candidate's gain must pay.
+    price: float  # What a candidate's gain must reach.
 
 
 def greatest(lanes: Any) -> Any:
